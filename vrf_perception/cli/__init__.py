@@ -1,0 +1,59 @@
+"""The `vrf` command. Each subcommand is a module with `configure(parser)` and `run(args)`."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from vrf_perception.errors import VrfError
+
+COMMANDS = {
+    "demo": "fly a rendered flight, or your own video, through the ROS node",
+    "detect": "find objects in an image, a folder or a video",
+    "evaluate": "score a model, or existing results, on a data set",
+    "bag": "turn a sequence or an image folder into a rosbag2",
+    "replay": "play a bag through the live node and score what it publishes",
+    "benchmark": "time the library and the node",
+    "export": "write a model as ONNX",
+    "train": "train or fine-tune a model",
+    "doctor": "check the installation and print a fix for each problem",
+}
+EXTRAS = {
+    "openvino": "cpu",
+    "onnx": "onnx",
+    "onnxruntime": "onnx",
+    "pymap3d": "geo",
+    **dict.fromkeys(("faster_coco_eval", "rosbags", "jinja2", "matplotlib"), "eval"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="vrf", description="Small-object detection for drones.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parsers = {name: commands.add_parser(name, help=text, description=text) for name, text in COMMANDS.items()}
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("vrf_perception").setLevel(logging.INFO)
+    try:
+        if argv and argv[0] in parsers:  # only the chosen command's imports are paid for
+            module = importlib.import_module(f"{__name__}.{argv[0]}")
+            module.configure(parsers[argv[0]])
+        args = parser.parse_args(argv)
+        return module.run(args) or 0
+    except (VrfError, OSError) as error:
+        if isinstance(error, BrokenPipeError):
+            sys.stdout = None  # the reader has gone, so the flush at exit would fail too
+            return 141
+        problem = str(error)
+    except ModuleNotFoundError as error:
+        if error.name == "rclpy":
+            problem = "this needs ROS 2: source its setup.bash, or run `make setup` and use scripts/in-env"
+        elif error.name in EXTRAS:
+            problem = f"{error.name} is missing: in the checkout, run pip install '.[{EXTRAS[error.name]}]'"
+        else:
+            raise
+    except KeyboardInterrupt:
+        return 130
+    print(f"vrf {argv[0]}: {problem}", file=sys.stderr)
+    return 1

@@ -1,0 +1,1 @@
+"""Pixel encodings, image and video files, and drawing."""
