@@ -1,0 +1,112 @@
+"""The checkpoint format: one safetensors file that describes itself. Nothing is ever unpickled.
+
+Version 1 has these metadata keys: `format` ("vrf_perception"), `version`, and, as JSON, `architecture`,
+`class_names`, `threshold` and `training`. Matrices are stored in fp16 and vectors in fp32.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from vrf_perception import settings
+from vrf_perception.errors import ConfigError
+from vrf_perception.files import replacing
+from vrf_perception.networks.architecture import Architecture
+
+FORMAT, VERSION = "vrf_perception", 1
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    architecture: Architecture
+    class_names: tuple[str, ...]
+    threshold: float
+    tensors: dict[str, Tensor]
+    training: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Checkpoint:
+        path = Path(path).expanduser()
+        if not path.is_file():
+            raise ConfigError(f"no checkpoint file at {path}")
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                metadata = file.metadata() or {}
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
+        except (safetensors.SafetensorError, OSError) as error:
+            raise ConfigError(f"{path} is corrupt, or is not a safetensors file ({error})") from None
+        if metadata.get("format") != FORMAT:
+            raise ConfigError(f"{path} is not a vrf_perception checkpoint; `vrf train` writes them")
+        if metadata.get("version") != str(VERSION):
+            raise ConfigError(f"{path} has format version {metadata.get('version')}: upgrade vrf_perception to read it")
+        try:
+            return cls(
+                Architecture(**json.loads(metadata["architecture"])),
+                tuple(json.loads(metadata["class_names"])),
+                settings.within("threshold", json.loads(metadata["threshold"]), (0, 1)),
+                tensors,
+                json.loads(metadata["training"]),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise ConfigError(f"{path} has damaged metadata ({error!r})") from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the whole file or nothing."""
+        described = {
+            "architecture": dataclasses.asdict(self.architecture),
+            "class_names": self.class_names,
+            "threshold": self.threshold,
+            "training": self.training,
+        }
+        metadata = {"format": FORMAT, "version": str(VERSION)} | {k: json.dumps(v) for k, v in described.items()}
+        tensors = {k: (v.half() if v.dim() > 1 else v).detach().cpu().contiguous() for k, v in self.tensors.items()}
+        with replacing(Path(path)) as draft:
+            draft.write_bytes(safetensors.torch.save(tensors, metadata))
+
+    def network(self) -> nn.Module:
+        """The trained network: fp32, on the CPU, in evaluation mode."""
+        with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+            network = self.architecture.build(len(self.class_names))
+        wanted = {name: tensor.shape for name, tensor in network.state_dict().items()}
+        found = {name: tensor.shape for name, tensor in self.tensors.items()}
+        if wrong := sorted(name for name in wanted | found if wanted.get(name) != found.get(name)):
+            raise ConfigError(
+                f"the checkpoint does not fit {self.architecture.model} with {len(self.class_names)} classes: "
+                f"{len(wrong)} tensors differ, the first being {wrong[0]}"
+            )
+        if damaged := next((name for name, tensor in self.tensors.items() if not tensor.isfinite().all()), None):
+            raise ConfigError(f"the checkpoint is corrupt: {damaged} is not finite")
+        network.load_state_dict(self.tensors)
+        return network.eval()
+
+
+def shipped_weights(model: str) -> Path:
+    """The file of a model's shipped weights: inside an installed package, or beside it in a checkout."""
+    model = settings.choose("model", model, settings.MODELS)
+    package = Path(__file__).parents[1]
+    for folder in (package, package.resolve().parent, Path(__file__).resolve().parents[2]):
+        if (path := folder / "models" / f"{model}.safetensors").is_file():
+            return path
+    raise ConfigError(
+        f"{model} ships without weights: train some with `vrf train DATA --model {model}`, "
+        "and pass the result as `weights` (--weights FILE, weights:=FILE)"
+    )
+
+
+def find_checkpoint(model: str | None, weights: str | os.PathLike[str] | None) -> tuple[Checkpoint, Path]:
+    """The checkpoint that a user's `model` and `weights` ask for, and its file."""
+    model = settings.choose("model", model, settings.MODELS) if model else None
+    path = Path(weights).expanduser() if weights else shipped_weights(model or settings.DEFAULT_MODEL)
+    checkpoint = Checkpoint.load(path)
+    if model not in (None, checkpoint.architecture.model):
+        raise ConfigError(f"{path} holds {checkpoint.architecture.model}, not {model}: leave the model unset")
+    return checkpoint, path

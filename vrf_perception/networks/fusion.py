@@ -1,0 +1,36 @@
+"""The node of VRF-DETR's neck: context-guided fusion (section 3.4.2), then RepC3."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vrf_perception.networks.blocks import ChannelGate, Conv
+
+
+class RepConv(nn.Module):
+    """A 3x3 and a 1x1 convolution side by side, which fold into one for inference."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.wide, self.point = Conv(channels, channels, 3, act=False), Conv(channels, channels, act=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.silu(self.wide(x) + self.point(x))
+
+
+class Fusion(nn.Module):
+    """Each map is added to the other, weighted by a gate on both (CGF, eq. 9). Without CGF they are only joined."""
+
+    def __init__(self, width: int, cgf: bool = True) -> None:
+        super().__init__()
+        self.gate = ChannelGate(2 * width, 16, F.relu) if cgf else None
+        self.main, self.skip = Conv(2 * width, width // 2), Conv(2 * width, width // 2)
+        self.blocks = nn.Sequential(*(RepConv(width // 2) for _ in range(3)))
+        self.merge = Conv(width // 2, width)
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        if self.gate is not None:
+            gate_a, gate_b = self.gate.weights(torch.cat((a.mean((2, 3)), b.mean((2, 3))), 1)).chunk(2, 1)
+            a, b = a + b * (b * gate_b), b + a * (a * gate_a)
+        x = torch.cat((a, b), 1)
+        return self.merge(self.blocks(self.main(x)) + self.skip(x))  # RepC3
