@@ -1,0 +1,20 @@
+.PHONY: setup test demo
+
+# SOURCE reaches the command through the environment, so that neither make nor the shell interprets it.
+unexport SOURCE
+demo: export VRF_DEMO_SOURCE := $(value SOURCE)
+
+# The pytest plugins of a sourced ROS fail to load under a current pytest.
+test: export PYTEST_DISABLE_PLUGIN_AUTOLOAD := 1
+
+setup:
+	@scripts/setup
+
+test: setup
+	scripts/in-env ruff check
+	scripts/in-env ruff format --check
+	scripts/in-env mypy
+	scripts/in-env pytest
+
+demo: setup
+	@scripts/in-env vrf demo $${VRF_DEMO_SOURCE:+-- "$$VRF_DEMO_SOURCE"}
