@@ -24,7 +24,7 @@ EXTRAS = {
     "onnx": "onnx",
     "onnxruntime": "onnx",
     "pymap3d": "geo",
-    **dict.fromkeys(("faster_coco_eval", "rosbags", "jinja2", "matplotlib"), "eval"),
+    **dict.fromkeys(("hotcoco", "motrics", "rosbags", "jinja2", "matplotlib"), "eval"),
 }
 
 

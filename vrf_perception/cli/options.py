@@ -1,6 +1,7 @@
 """The detector's options, the same in every subcommand."""
 
 import argparse
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -29,3 +30,11 @@ def add_detector_options(parser: argparse.ArgumentParser, without: Collection[st
 def detector_options(args: argparse.Namespace) -> dict[str, Any]:
     """The options that were given, as `Detector`'s keyword arguments, which are the node's parameters too."""
     return {name: getattr(args, name) for name in DETECTOR_OPTIONS if getattr(args, name, None) is not None}
+
+
+def frame_size(text: str) -> tuple[int, int]:
+    """(height, width) from WIDTHxHEIGHT, 720p, 1080p or 4K."""
+    spelled = {"720p": "1280x720", "1080p": "1920x1080", "4k": "3840x2160"}.get(text.lower(), text.lower())
+    if not (match := re.fullmatch(r"([1-9]\d{0,3})x([1-9]\d{0,3})", spelled)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not WIDTHxHEIGHT, 720p, 1080p or 4K")
+    return int(match[2]), int(match[1])

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from vrf_perception.errors import DataError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 DEFAULT_FPS = 30.0
+Item = TypeVar("Item")
 
 
 def natural_order(path: Path) -> list[str | int]:
@@ -46,6 +48,16 @@ def write_image(path: Path, bgr: np.ndarray) -> None:
     path.write_bytes(cv2.imencode(path.suffix.lower(), bgr)[1].tobytes())
 
 
+def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """The same items, each made on another thread while the one before it is in use. No item may be None."""
+    source = iter(items)
+    with ThreadPoolExecutor(1, "read_ahead") as pool:
+        coming = pool.submit(next, source, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, source, None)
+            yield item
+
+
 class Frame(NamedTuple):
     name: str  # of the file
     index: int  # type: ignore[assignment]  # from 0
@@ -55,12 +67,15 @@ class Frame(NamedTuple):
 class FrameSource:
     """The frames of an image, a folder of images or a video, read one at a time.
 
+    Args:
+        on_error: told of each unreadable image, which is then skipped; without it, such an image raises.
+
     Attributes:
         count: how many frames there are; for a video, what its container claims, or None.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path, self.fps = Path(path), DEFAULT_FPS
+    def __init__(self, path: str | os.PathLike[str], on_error: Callable[[DataError], None] | None = None) -> None:
+        self.path, self.fps, self._on_error = Path(path), DEFAULT_FPS, on_error
         if not self.path.exists():
             raise DataError(f"{path} does not exist")
         self.is_video = not self.path.is_dir() and self.path.suffix.lower() not in IMAGE_SUFFIXES
@@ -77,9 +92,18 @@ class FrameSource:
                 raise DataError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}); subfolders are not searched")
 
     def __iter__(self) -> Iterator[Frame]:
-        if not self.is_video:
-            yield from (Frame(path.name, index, read_image(path)) for index, path in enumerate(self.images))
-            return
+        return read_ahead(self._video_frames() if self.is_video else self._image_frames())
+
+    def _image_frames(self) -> Iterator[Frame]:
+        for index, path in enumerate(self.images):
+            try:
+                yield Frame(path.name, index, read_image(path))
+            except DataError as error:
+                if self._on_error is None:
+                    raise
+                self._on_error(error)
+
+    def _video_frames(self) -> Iterator[Frame]:
         video, index = self._open_video(), 0
         try:
             while (bgr := video.read()[1]) is not None:

@@ -56,13 +56,18 @@ class DenseDepthwise(nn.Conv2d):
         return F.conv2d(x, dense_weight(self), self.bias, self.stride, self.padding, self.dilation)
 
 
-def densify(network: nn.Module) -> nn.Module:
-    """Computes depthwise convolutions as dense ones, in place, keeping the parameters and their gradients.
+def densify(network: nn.Module, fixed: bool = False) -> nn.Module:
+    """Computes depthwise convolutions as dense ones, in place.
+
+    The parameters stay as they are and can be trained, unless `fixed` expands them once for inference.
 
     Dense kernels run on tensor cores, which narrow grouped ones do not. They also avoid oneDNN's bf16 dilated
     depthwise weight gradient, which is wrong on the CPU.
     """
     for module in network.modules():
         if type(module) is nn.Conv2d and module.groups > 1:
-            module.__class__ = DenseDepthwise
+            if fixed:
+                module.weight, module.groups = nn.Parameter(dense_weight(module), requires_grad=False), 1
+            else:
+                module.__class__ = DenseDepthwise
     return network

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from vrf_perception.networks.blocks import Bottleneck, C2f, Conv
 from vrf_perception.networks.ddh import BINS, DDH, PlainHead, decode_bins
-from vrf_perception.networks.grid import STRIDES, anchors, upsample
+from vrf_perception.networks.grid import anchors, upsample
 from vrf_perception.networks.lfm import LFM
 from vrf_perception.networks.psap import PSAP, SPPF
 
@@ -52,9 +52,12 @@ class MFAYOLO(nn.Module):
         p5 = self.bottom_up5(torch.cat((self.down4(p4), c5), 1))
         return p3, p4, p5
 
-    def forward(self, image: Tensor) -> dict[str, Tensor]:
+    def predict(self, levels: Sequence[Tensor]) -> dict[str, Tensor]:
         """Besides `logits` and `boxes`, one row a cell, returns `bins` [B, A, 4, BINS]."""
-        logits, bins = self.head(self.pyramid(image))
-        bins = bins.float().reshape(image.shape[0], -1, 4, BINS)
-        shapes = [(image.shape[2] // stride, image.shape[3] // stride) for stride in STRIDES]
-        return {"logits": logits.float(), "boxes": decode_bins(bins, *anchors(shapes, image.device)), "bins": bins}
+        logits, bins = self.head(levels)
+        bins = bins.float().reshape(bins.shape[0], -1, 4, BINS)
+        boxes = decode_bins(bins, *anchors([x.shape[-2:] for x in levels], bins.device))
+        return {"logits": logits.float(), "boxes": boxes, "bins": bins}
+
+    def forward(self, image: Tensor) -> dict[str, Tensor]:
+        return self.predict(self.pyramid(image))

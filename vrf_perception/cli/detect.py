@@ -1,0 +1,28 @@
+"""vrf detect"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from vrf_perception.cli.options import add_detector_options, detector_options
+from vrf_perception.errors import DataError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Standard output gets one line of JSON a frame."
+    parser.add_argument("source", type=Path, help="an image, a folder of images, or a video")
+    parser.add_argument("-o", "--output", type=Path, help="a folder, image or .mp4 file for annotated copies")
+    add_detector_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from vrf_perception.imaging.media import FrameSource
+    from vrf_perception.inference import Detector
+    from vrf_perception.inference.annotate import annotate, output_paths
+
+    unreadable: list[DataError] = []
+    source = FrameSource(args.source, unreadable.append)
+    outputs = output_paths(source, args.output) if args.output else []
+    annotate(Detector(**detector_options(args)), source, sys.stdout, outputs)
+    if unreadable:
+        raise DataError("\n".join(map(str, unreadable)))

@@ -1,0 +1,68 @@
+"""A detector's results on files, as JSON lines and annotated copies."""
+
+import contextlib
+import json
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+from tqdm import tqdm
+
+from vrf_perception.detections import Detections
+from vrf_perception.errors import ConfigError
+from vrf_perception.imaging.drawing import draw_detections
+from vrf_perception.imaging.media import IMAGE_SUFFIXES, Frame, FrameSource, VideoWriter, write_image
+from vrf_perception.inference.detector import Detector
+
+
+def output_paths(source: FrameSource, output: Path) -> list[Path]:
+    """Where the annotated copies go: one video, or one image a frame. None of them may exist."""
+    suffix = output.suffix.lower()
+    if suffix == ".mp4" or (suffix in IMAGE_SUFFIXES and not source.is_video and source.count == 1):
+        paths = [output]
+    elif suffix in (*IMAGE_SUFFIXES, ".avi", ".mkv", ".mov", ".json", ".jsonl") and not output.is_dir():
+        raise ConfigError(f"the annotated copy of {source.path} cannot be {output}: name a folder or an .mp4 file")
+    elif source.is_video:
+        paths = [output / f"{source.path.stem}.mp4"]
+    else:
+        paths = [output / image.name for image in source.images]
+    if taken := next((path for path in paths if path.exists()), None):
+        raise ConfigError(f"{taken} exists: remove it, or name another output")
+    return paths
+
+
+def json_line(frame: Frame, found: Detections, class_names: Sequence[str]) -> str:
+    boxes, scores = found.xyxy.astype(float).round(2).tolist(), found.confidence.astype(float).round(4).tolist()
+    objects = [
+        {"class": class_names[index], "class_id": index, "score": score, "xyxy": box}
+        for index, score, box in zip(found.class_id.tolist(), scores, boxes, strict=True)
+    ]
+    height, width = frame.bgr.shape[:2]
+    return json.dumps(
+        {"file": frame.name, "frame": frame.index, "width": width, "height": height, "detections": objects}
+    )
+
+
+def annotate(detector: Detector, source: FrameSource, lines: TextIO, outputs: Sequence[Path] = ()) -> None:
+    """Writes one line a frame, and the annotated copies at `outputs`, which come from `output_paths`."""
+    waiting: deque[Frame] = deque()
+
+    def pixels() -> Iterator[np.ndarray]:
+        for frame in source:
+            waiting.append(frame)
+            yield frame.bgr
+
+    with contextlib.ExitStack() as stack:
+        as_video = outputs and outputs[0].suffix.lower() == ".mp4"
+        video = stack.enter_context(VideoWriter(outputs[0], source.fps)) if as_video else None
+        # A bar would be torn apart by lines that go to the same terminal.
+        for found in tqdm(detector.stream(pixels()), total=source.count, unit="frame", disable=lines.isatty() or None):
+            frame = waiting.popleft()
+            print(json_line(frame, found, detector.class_names), file=lines, flush=True)
+            if video:
+                video.write(draw_detections(frame.bgr, found, detector.class_names))
+            elif outputs:
+                outputs[frame.index].parent.mkdir(parents=True, exist_ok=True)
+                write_image(outputs[frame.index], draw_detections(frame.bgr, found, detector.class_names))

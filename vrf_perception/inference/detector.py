@@ -1,0 +1,204 @@
+"""The one way from a frame to its objects, for the library, the CLI, evaluation and the node."""
+
+import contextlib
+import logging
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from vrf_perception import settings
+from vrf_perception.detections import Detections
+from vrf_perception.errors import ConfigError, DataError, InferenceError, VrfError
+from vrf_perception.inference.backends import LANES
+from vrf_perception.inference.devices import choose_device, why_no_cuda
+from vrf_perception.inference.layout import plan
+from vrf_perception.inference.merging import merge
+from vrf_perception.inference.paths import paths
+from vrf_perception.inference.runner import BackgroundRunner, Runner, first_line
+from vrf_perception.inference.selection import select
+from vrf_perception.networks.checkpoint import Checkpoint, find_checkpoint
+
+log = logging.getLogger(__name__)
+
+USUAL_FRAME = (1080, 1920)  # made ready at start
+
+
+class Detector:
+    """Finds objects in BGR frames. One thread may use it at a time.
+
+    Args:
+        model: one of `settings.MODELS`; None means that of `weights`, or else VRF-DETR.
+        resolution: the long side that the network sees. Raising it finds smaller objects and takes longer.
+        precision: "auto" is fp16 on a GPU, and bf16 on a CPU that has it.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        backend: one of `settings.BACKENDS`; "auto" is the fastest that needs no long compilation.
+        threshold: the lowest confidence kept; None means the checkpoint's own.
+        weights: a checkpoint, in place of the shipped one.
+        classes: the names of the classes to keep; None or none means all.
+        tiles: how many overlapping tiles span the long side, each at about `resolution`; 1 means no tiling.
+        background: with backend "compiled", answer on the next path while compiling instead of waiting.
+
+    Attributes:
+        stage_ms: the last call's time in `prepare` (resizing or staging), `network` and `select`.
+    """
+
+    def __init__(
+        self,
+        model: str | None = None,
+        resolution: int = settings.DEFAULT_RESOLUTION,
+        precision: str = "auto",
+        device: str = "auto",
+        backend: str = "auto",
+        threshold: float | None = None,
+        weights: str | os.PathLike[str] | Checkpoint | None = None,
+        classes: Sequence[str] | None = None,
+        tiles: int = 1,
+        background: bool = False,
+    ) -> None:
+        self.resolution = settings.whole_within("resolution", resolution, settings.RESOLUTION_RANGE)
+        self.tiles = settings.whole_within("tiles", tiles, settings.TILES_RANGE)
+        settings.within("tiles times resolution", self.tiles * self.resolution, (1, settings.MAX_TILED_RESOLUTION))
+        precision = settings.choose("precision", precision, settings.PRECISIONS)
+        backend = settings.choose("backend", backend, settings.BACKENDS)
+        device, target = str(device).strip().lower(), choose_device(device)
+        checkpoint, self.weights = (
+            (weights, None) if isinstance(weights, Checkpoint) else find_checkpoint(model, weights)
+        )
+        self.model, self.class_names, self.device = checkpoint.architecture.model, checkpoint.class_names, str(target)
+        self._own_threshold = checkpoint.threshold
+        self.threshold, self.classes = threshold, classes
+        self.stage_ms = dict.fromkeys(("prepare", "network", "select"), 0.0)
+
+        ranked = paths(backend, precision, target, cpu_only=device == "cpu")
+        with _faults():
+            runner: Runner | BackgroundRunner
+            if background and backend == "compiled":
+                slow = Runner(checkpoint, target, ranked[:1])
+                runner = BackgroundRunner(slow, Runner(checkpoint, target, [p for p in ranked if p.backend != backend]))
+            else:
+                runner = Runner(checkpoint, target, ranked)
+            runner.prepare(1, plan(USUAL_FRAME, self.resolution, self.tiles))
+        self._runner: Runner | BackgroundRunner | None = runner
+        no_gpu = f" (no GPU: {why_no_cuda()})" if device == "auto" and runner.hardware == "cpu" else ""
+        log.info("%s%s", self.description, no_gpu)
+
+    @property
+    def backend(self) -> str:
+        """The back end in use, which differs from the one asked for if that could not be used."""
+        return self._open_runner().path.backend
+
+    @property
+    def precision(self) -> str:
+        """The precision in use."""
+        return self._open_runner().path.precision
+
+    @property
+    def description(self) -> str:
+        runner, tiled = self._open_runner(), f" x {self.tiles} tiles" if self.tiles > 1 else ""
+        return f"{self.model} at {self.resolution} px{tiled}, {runner.path} on {runner.hardware}"
+
+    @property
+    def threshold(self) -> float:
+        return self._threshold
+
+    @threshold.setter
+    def threshold(self, value: float | None) -> None:
+        self._threshold = self._own_threshold if value is None else settings.within("threshold", value, (0, 1))
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """Only objects whose best class is one of these are returned; None means all."""
+        return self._classes
+
+    @classes.setter
+    def classes(self, names: Sequence[str] | None) -> None:
+        names = [names] if isinstance(names, str) else list(names or ())
+        known = {name.casefold(): name for name in self.class_names}
+        chosen = [name if name in self.class_names else known.get(str(name).strip().casefold()) for name in names]
+        if None in chosen:
+            raise ConfigError(f"unknown class {names[chosen.index(None)]!r}: choose from {', '.join(self.class_names)}")
+        self._classes = tuple(name for name in self.class_names if name in chosen) or None
+        self._wanted = np.array([not chosen or name in chosen for name in self.class_names])
+
+    def __call__(self, bgr: np.ndarray) -> Detections:
+        """The objects in a [H, W, 3] uint8 frame, best first, with boxes in its own pixels."""
+        return self.batch([bgr])[0]
+
+    def batch(self, frames: Sequence[np.ndarray]) -> list[Detections]:
+        """Each frame's objects. On a GPU, frames of one size run together."""
+        by_size = defaultdict(list)
+        for index, frame in enumerate(frames):
+            by_size[_size_of(frame)].append(index)
+        self.stage_ms = dict.fromkeys(self.stage_ms, 0.0)
+        found: dict[int, Detections] = {}
+        for indices in by_size.values():
+            found.update(zip(indices, self._submit([frames[i] for i in indices])(), strict=True))
+        return [found[index] for index in range(len(frames))]
+
+    def stream(self, frames: Iterable[np.ndarray]) -> Iterator[Detections]:
+        """Each frame's objects, in order. It reads one frame ahead, which a GPU uploads while the last one computes."""
+        waiting = None
+        for index, frame in enumerate(frames):
+            self.stage_ms = dict.fromkeys(self.stage_ms, 0.0)
+            previous, waiting = waiting, self._submit([frame], index % LANES)
+            if previous:
+                yield previous()[0]
+        if waiting:
+            yield waiting()[0]
+
+    def close(self) -> None:
+        """Frees the model and its device memory."""
+        self._runner = None
+        if self.device != "cpu":
+            with contextlib.suppress(RuntimeError):  # a device that has failed cannot be tidied
+                torch.cuda.empty_cache()
+
+    def _open_runner(self) -> Runner | BackgroundRunner:
+        if self._runner is None:
+            raise InferenceError("the detector is closed")
+        return self._runner
+
+    def _submit(self, frames: Sequence[np.ndarray], lane: int = 0) -> Callable[[], list[Detections]]:
+        layout = plan(_size_of(frames[0]), self.resolution, self.tiles)
+        with self._stage("prepare"):
+            pending = self._open_runner().prepare(len(frames), layout).submit(frames, layout, lane)
+
+        def finish() -> list[Detections]:
+            with self._stage("network"):
+                candidates, views = pending(), len(layout.views)
+            with self._stage("select"):
+                seen = [select(canvas, self._threshold) for canvas in candidates]
+                merged = (merge(seen[start : start + views], layout) for start in range(0, len(seen), views))
+                return [f[np.flatnonzero(self._wanted[f.class_id])[: settings.MAX_DETECTIONS]] for f in merged]
+
+        return finish
+
+    @contextlib.contextmanager
+    def _stage(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        with _faults():
+            yield
+        self.stage_ms[name] += 1000 * (time.perf_counter() - start)
+
+
+@contextlib.contextmanager
+def _faults() -> Iterator[None]:
+    """Gives one type to the failures of every device and runtime, out-of-memory included."""
+    try:
+        yield
+    except VrfError:
+        raise
+    except Exception as error:
+        raise InferenceError(f"inference failed: {first_line(error)}") from error
+
+
+def _size_of(bgr: np.ndarray) -> tuple[int, int]:
+    if not isinstance(bgr, np.ndarray):
+        raise DataError(f"a frame must be a NumPy array, not {type(bgr).__name__}")
+    if bgr.dtype != np.uint8 or bgr.shape[2:] != (3,) or bgr.size == 0:
+        raise DataError(f"a frame must be [H, W, 3] uint8 BGR, not {list(bgr.shape)} {bgr.dtype}")
+    return bgr.shape[0], bgr.shape[1]

@@ -1,0 +1,93 @@
+"""Networks as ONNX: standard operators and fixed shapes."""
+
+import io
+import json
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+import torch.onnx.utils
+from torch import Tensor, nn
+
+from vrf_perception import settings
+from vrf_perception.errors import ConfigError
+from vrf_perception.files import replacing
+from vrf_perception.inference.devices import DTYPES
+from vrf_perception.inference.layout import plan
+from vrf_perception.inference.letterbox import PADDING
+from vrf_perception.inference.scorer import Scorer, taking_bgr
+from vrf_perception.inference.suppression import IOU
+from vrf_perception.networks.checkpoint import Checkpoint
+from vrf_perception.networks.folding import fold
+from vrf_perception.networks.portable import for_export
+
+OPSET = 17
+
+
+class Standalone(nn.Module):
+    """The interface that other tools expect: fp32 RGB [B, 3, H, W] in 0..1 to fp32 boxes and scores."""
+
+    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.network, self.dtype = network, dtype
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        out = self.network(images.to(self.dtype))
+        return out["boxes"], out["logits"].sigmoid()
+
+
+def trace(module: nn.Module, example: Tensor, name: str, outputs: Sequence[str]) -> bytes:
+    """By tracing, which takes a second, and is the one exporter that every supported torch has."""
+    file = io.BytesIO()
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # that shapes become constants, which is the purpose
+        torch.onnx.utils.export(
+            module.eval(),
+            (example,),
+            file,  # type: ignore[arg-type]
+            input_names=[name],
+            output_names=list(outputs),
+            opset_version=OPSET,
+        )
+    return file.getvalue()
+
+
+def scorer_as_onnx(checkpoint: Checkpoint, shape: Sequence[int], precision: str) -> bytes:
+    """`Scorer` for uint8 canvases of this shape. Each tensor has its own type, so box arithmetic stays in fp32."""
+    dtype = DTYPES[precision]
+    scorer = Scorer(for_export(fold(taking_bgr(checkpoint.network())), dtype), dtype)
+    return trace(scorer, torch.zeros(*shape, dtype=torch.uint8), "canvases", ("boxes", "logits"))
+
+
+def export(
+    checkpoint: Checkpoint, path: Path, frame: tuple[int, int], resolution: int, precision: str = "fp32", batch: int = 1
+) -> tuple[int, ...]:
+    """Writes one self-contained file for frames of (height, width), and returns the shape of its input."""
+    import onnx
+
+    dtype = DTYPES[settings.choose("precision for ONNX", precision, ("fp32", "fp16"))]
+    resolution = settings.whole_within("resolution", resolution, settings.RESOLUTION_RANGE)
+    shape = (settings.whole_within("batch", batch, (1, 64)), 3, *plan(frame, resolution).canvas)
+    if path.exists():
+        raise ConfigError(f"{path} exists: remove it, or name another file")
+    network = Standalone(for_export(fold(checkpoint.network()), dtype), dtype)
+    example = torch.zeros(shape)
+    model = onnx.load_from_string(trace(network, example, "images", ("boxes", "scores")))
+    with torch.no_grad():
+        for output, value in zip(model.graph.output, network(example), strict=True):
+            for dimension, length in zip(output.type.tensor_type.shape.dim, value.shape, strict=True):
+                dimension.dim_value = length
+    metadata = {
+        "model": checkpoint.architecture.model,
+        "class_names": json.dumps(checkpoint.class_names),
+        "threshold": str(checkpoint.threshold),
+        "suppression_iou": str(IOU),
+        "letterbox": f"RGB in 0..1, antialiased to a long side of {resolution}, padded right and below with {PADDING}/255",
+        "training": json.dumps(checkpoint.training),
+    }
+    onnx.helper.set_model_props(model, metadata)
+    onnx.checker.check_model(model)
+    with replacing(path) as draft:
+        draft.write_bytes(model.SerializeToString())
+    return shape

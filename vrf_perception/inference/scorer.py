@@ -1,0 +1,42 @@
+"""A network in the form that every back end runs."""
+
+import torch
+from torch import Tensor, nn
+
+from vrf_perception.networks.checkpoint import Checkpoint
+from vrf_perception.networks.folding import densify, fold
+from vrf_perception.networks.portable import for_cpu
+
+
+class Scorer(nn.Module):
+    """BGR canvases [B, H, W, 3] in 0..255 to fp32 boxes [B, N, 4] and logits [B, N, classes]."""
+
+    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.network, self.dtype = network, dtype
+
+    def forward(self, canvases: Tensor) -> tuple[Tensor, Tensor]:
+        bgr = canvases.to(self.dtype).permute(0, 3, 1, 2) / 255
+        out = self.network(bgr)
+        return out["boxes"], out["logits"]
+
+
+@torch.no_grad()
+def taking_bgr(network: nn.Module) -> nn.Module:
+    """Swaps red and blue in the first layer's kernel, in place, which saves doing so in every frame."""
+    first = next(module for module in network.modules() if isinstance(module, nn.Conv2d))
+    first.weight.copy_(first.weight.flip(1))
+    return network
+
+
+def plain_scorer(checkpoint: Checkpoint, device: torch.device) -> Scorer:
+    """The network as it was trained, in fp32: what the fast paths are compared with."""
+    network = taking_bgr(checkpoint.network()).requires_grad_(False)
+    return Scorer(network, torch.float32).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def fast_scorer(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> Scorer:
+    """The network folded, rewritten for the device, and channels-last."""
+    network = fold(taking_bgr(checkpoint.network()))
+    network = for_cpu(network) if device.type == "cpu" else densify(network, fixed=True)
+    return Scorer(network, dtype).to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
