@@ -76,7 +76,7 @@ def note_left_out(count: int, what: str, where: Path) -> None:
 
 def image_header(path: Path) -> tuple[tuple[int, int], str | None, int]:
     """The stored width and height, the format and the EXIF orientation, without decoding the pixels."""
-    import PIL.Image  # part of the eval extra, which the rendered flight in this package must not need
+    import PIL.Image  # here, so that the node, which imports this package for the rendered flight, needs no Pillow
 
     try:
         with PIL.Image.open(path) as image:

@@ -1,0 +1,1 @@
+"""rosbag2 files, written and read without ROS."""

@@ -1,0 +1,65 @@
+"""Scores a detector, or results that exist already, without ROS."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+from vrf_perception.datasets.records import Dataset
+from vrf_perception.errors import DataError
+from vrf_perception.evaluation.classes import EVERYTHING, ClassMap, Criteria
+from vrf_perception.evaluation.results import Results
+from vrf_perception.evaluation.scoring import Evaluation, score
+from vrf_perception.evaluation.submission import are_tracks, read_results
+from vrf_perception.imaging.media import DEFAULT_FPS, read_ahead, read_image
+
+if TYPE_CHECKING:
+    from vrf_perception.inference import Detector
+
+
+def evaluate(
+    detector: Detector, dataset: Dataset, criteria: Criteria = EVERYTHING, progress: bool = False
+) -> Evaluation:
+    """Runs the detector over the data set at the evaluation threshold, tracks if it is video, and scores both."""
+    dataset = criteria.select(dataset)
+    results, tracks = detect(detector, dataset, criteria, progress)
+    dataset = dataclasses.replace(dataset, class_names=dataset.class_names or tuple(detector.class_names))
+    evaluation = score(dataset, results, tracks, detector.description)
+    evaluation.flight_threshold = detector.threshold
+    return evaluation
+
+
+def evaluate_results(folder: Path, dataset: Dataset, criteria: Criteria = EVERYTHING) -> Evaluation:
+    """Scores a folder in the challenge's format, all of its rows. Rows with identities are scored as tracks too."""
+    if not dataset.labelled:
+        raise DataError(f"{dataset.name} has no annotations to score {folder} against")
+    results = read_results(folder, dataset)
+    return score(criteria.select(dataset), results, results if are_tracks(results) else None, f"results in {folder}")
+
+
+def detect(
+    detector: Detector, dataset: Dataset, criteria: Criteria = EVERYTHING, progress: bool = False
+) -> tuple[list[Results], list[Results] | None]:
+    """Each record's rows and, for video, its tracks. The tracker is set and fed as the node's is in flight."""
+    from vrf_perception.tracking import WEAKEST_SCORE, Tracker
+
+    class_map = ClassMap(detector.class_names, dataset, criteria)
+    flight_threshold, is_video = detector.threshold, dataset.is_video
+    results, tracks, sequence = [], [], None
+    detector.threshold = min(criteria.threshold, WEAKEST_SCORE)
+    try:
+        pictures = read_ahead(read_image(str(record.path)) for record in dataset)
+        frames = zip(dataset, detector.stream(pictures), strict=True)
+        for record, found in tqdm(frames, "detecting", len(dataset), False, unit="frame", disable=not progress or None):
+            results.append(class_map.rows(found))
+            if is_video:
+                if record.sequence != sequence:
+                    tracker, sequence = Tracker(new_track_score=flight_threshold), record.sequence
+                followed = tracker.update(found[found.confidence >= WEAKEST_SCORE], record.frame / DEFAULT_FPS)
+                tracks.append(class_map.objects(followed))
+    finally:
+        detector.threshold = flight_threshold
+    return results, tracks if is_video else None
