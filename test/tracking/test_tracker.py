@@ -1,0 +1,205 @@
+import hypothesis
+import hypothesis.strategies as st
+import numpy as np
+import pytest
+
+from vrf_perception import Detections, Tracker
+from vrf_perception.datasets.flight import Flight
+from vrf_perception.detections import box_iou
+from vrf_perception.errors import ConfigError, DataError
+from vrf_perception.tracking.tracker import MAX_TRACKS
+
+
+def boxes(centres, size=20.0, scores=0.8):
+    """Square boxes around complex centres."""
+    centres = np.atleast_1d(np.asarray(centres, complex))
+    middle, half = np.column_stack([centres.real, centres.imag]), np.reshape(size, (-1, 1)) / 2
+    scores = np.atleast_2d(scores)
+    return Detections(
+        np.hstack([middle - half, middle + half]), np.broadcast_to(scores, (len(middle), scores.shape[1]))
+    )
+
+
+def scatter(count, seed=0):
+    random = np.random.default_rng(seed)
+    return random.uniform(100, 1800, count) + 1j * random.uniform(100, 1000, count)
+
+
+def ids_over(frames, fps=30, tracker=None):
+    tracker = Tracker() if tracker is None else tracker
+    return [tracker.update(found, index / fps).track_id.tolist() for index, found in enumerate(frames)]
+
+
+def test_boxes_come_back_unchanged_and_in_order_with_ids():
+    tracker, found = Tracker(), boxes(scatter(5))
+    first = tracker.update(found, 1.7e9)
+    second = tracker.update(found[::-1], 1.7e9 + 0.03)
+    assert np.array_equal(first.xyxy, found.xyxy)
+    assert first.track_id.tolist() == [1, 2, 3, 4, 5]
+    assert second.track_id.tolist() == [5, 4, 3, 2, 1]
+    assert second[1:3].detected.tolist() == [True, True]
+
+
+@pytest.mark.parametrize("count", [1, 3, 40, 300])
+def test_a_pan_of_three_box_widths_a_frame_keeps_identities(count):
+    ids = ids_over(boxes(scatter(count) + 18 * frame, size=6) for frame in range(12))
+    assert ids[-1] == ids[0]
+
+
+def test_tiny_objects_that_outrun_their_boxes_in_all_directions_keep_identities():
+    places, steps = scatter(12, seed=1), 9 * np.exp(2j * np.pi * np.arange(12) / 12)
+    ids = ids_over(boxes(places + steps * frame, size=6) for frame in range(12))
+    assert ids[-1] == ids[0]
+
+
+@pytest.mark.parametrize(("shift", "turn", "zoom"), [(250 - 120j, 0, 1), (0, 10, 1), (60j, -6, 1.08)])
+def test_a_sudden_camera_move_keeps_identities(shift, turn, zoom):
+    places, sizes = scatter(40), np.random.default_rng(1).uniform(12, 40, 40)
+    moved = (places - 950 - 550j) * zoom * np.exp(1j * np.radians(turn)) + 950 + 550j + shift
+    ids = ids_over([boxes(places, sizes)] * 5 + [boxes(moved, sizes * zoom)] * 3, fps=10)
+    assert ids[-1] == ids[0]
+
+
+def test_objects_that_cross_during_dropped_frames_keep_their_own_identities():
+    tracker = Tracker()
+    for stamp in (0, 0.1, 0.2, 0.3, 0.4, 0.5, 1.5):
+        tracks = tracker.update(boxes([*scatter(10), 460 + 50j + 40 * stamp, 540 + 54j - 40 * stamp]), stamp)
+    assert tracks.track_id.tolist() == list(range(1, 13))
+
+
+def test_a_hidden_object_is_carried_along_by_the_camera_and_found_again():
+    frames = [boxes((scatter(20) + 5 * frame)[10 < frame < 70 :]) for frame in range(75)]
+    ids = ids_over(frames)
+    assert 1 not in ids[40]
+    assert ids[-1] == ids[0]
+
+
+@pytest.mark.parametrize(("gap", "same"), [(0.9, True), (1.1, False)])
+def test_lifetimes_are_seconds_not_frames(gap, same):
+    tracker = Tracker(lost_track_seconds=1)
+    for stamp in (0, 0.01, 0.02, 0.02 + gap):
+        tracks = tracker.update(boxes(300 + 300j), stamp)
+    assert (tracks.track_id[0] == 1) == same
+
+
+def test_weak_boxes_keep_a_track_alive_but_start_none():
+    frames = [boxes(300 + 300j)] + [boxes([300 + 300j, 600 + 300j], scores=0.12)] * 30
+    assert ids_over(frames) == [[1]] * 31
+
+
+def test_the_class_is_voted_over_time():
+    tracker = Tracker()
+    for frame, scores in enumerate([[0.7, 0.1]] * 5 + [[0.1, 0.9]]):
+        tracks = tracker.update(boxes(300 + 300j, scores=scores), frame / 30)
+    assert (tracks.track_id.tolist(), tracks.class_id.tolist()) == ([1], [0])
+    assert np.allclose(tracks.scores, [[0.6, 1.4 / 6]])
+
+
+@pytest.mark.parametrize("coast_seconds", [0, 0.5])
+def test_a_briefly_missed_object_is_reported_where_it_should_be_and_marked(coast_seconds):
+    tracker = Tracker(coast_seconds=coast_seconds)
+    for frame in range(8):
+        found = boxes(np.append(scatter(10), 500 + 500j + frame) + 7j * frame)
+        tracks = tracker.update(found[:-1] if frame == 7 else found, frame / 30)
+    assert tracks.detected.tolist() == [True] * 10 + [False] * bool(coast_seconds)
+    assert np.allclose(tracks.xyxy, found.xyxy[: len(tracks)], atol=1)
+    assert len(tracker.update(Detections.empty(1), 8 / 30)) == 0
+
+
+def test_a_detector_that_flickers_false_boxes_stops_getting_them_reported():
+    ids = ids_over(boxes(np.append(scatter(10), scatter(4, seed=frame + 1))) for frame in range(60))
+    assert all(frame[:10] == ids[0][:10] for frame in ids)
+    assert sum(len(frame) - 10 for frame in ids[10:]) < 10
+
+
+def test_time_going_back_forgets_tracks_and_reuses_no_identity():
+    tracker = Tracker()
+    assert [tracker.update(boxes(300 + 300j), stamp).track_id[0] for stamp in (5, 5.1, 5.1, 0, 0.1)] == [1, 1, 1, 2, 2]
+    assert len(tracker) == 1
+
+
+def test_another_class_list_starts_afresh_and_an_empty_frame_does_not():
+    frames = [
+        boxes(99j, scores=[0.9, 0]),
+        Detections([], []),
+        boxes(99j, scores=[0.9, 0]),
+        boxes(99j, scores=[0.9, 0, 0]),
+    ]
+    assert ids_over(frames) == [[1], [], [1], [2]]
+
+
+def test_state_is_bounded():
+    tracker = Tracker(lost_track_seconds=600)
+    for scene in range(8):
+        for frame in range(3):
+            tracker.update(boxes(scatter(500, scene) + 5000 * scene, size=4), scene + frame / 30)
+    assert MAX_TRACKS <= len(tracker) <= MAX_TRACKS + 500
+
+
+def test_the_picture_shows_camera_motion_that_identical_boxes_in_a_row_cannot():
+    ground = Flight(width=1600, height=720)[0].bgr
+    row = boxes(100 + 60 * np.arange(18) + 300j)
+
+    def last_ids(with_images):
+        tracker = Tracker()
+        for frame, left in enumerate((0, 0, 0, 60)):
+            tracks = tracker.update(row, frame / 10, ground[:, left : left + 1280] if with_images else None)
+        return tracks.track_id[:17].tolist()
+
+    assert last_ids(with_images=False) == list(range(1, 18))
+    assert last_ids(with_images=True) == list(range(2, 19))
+
+
+@pytest.mark.parametrize("shape", [(720, 1280, 3), (720, 1280), (8, 8, 3), (3, 4000, 3)])
+def test_a_picture_without_detail_does_no_harm(shape):
+    tracker = Tracker()
+    ids = [tracker.update(boxes(4 + 2j, 2), frame / 30, np.zeros(shape, np.uint8)).track_id[0] for frame in range(3)]
+    assert ids == [1, 1, 1]
+
+
+@pytest.mark.parametrize("tilt", [0, 45])
+def test_the_flight_is_tracked_through_misses_and_dropped_frames(tilt):
+    random, tracker, given = np.random.default_rng(0), Tracker(), {}
+    for frame in Flight(frames=200, fps=30, tilt=tilt):
+        if random.random() < 1 / 3:
+            truth = frame.truth[random.random(len(frame.truth)) > 0.15]
+            jitter = random.normal(0, 0.04, (len(truth), 4)) * np.tile(truth.xyxy[:, 2:] - truth.xyxy[:, :2], 2)
+            tracks = tracker.update(Detections(truth.xyxy + jitter, truth.scores * 0.6), frame.stamp)
+            tracks = tracks[tracks.detected]
+            for true_id, track_id in zip(
+                truth.track_id[box_iou(tracks.xyxy, truth.xyxy).argmax(1)], tracks.track_id, strict=True
+            ):
+                given.setdefault(true_id, []).append(track_id)
+    assert sum(np.bincount(ids).max() for ids in given.values()) > 0.96 * sum(map(len, given.values()))
+
+
+@pytest.mark.filterwarnings("error")
+@hypothesis.given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([-1, 0, 1e-9, 0.03, 1, 7, 1e6]),
+            st.lists(st.tuples(*[st.sampled_from([-50, 0, 1, 10, 11, 700, 8000])] * 4, st.floats(0, 1)), max_size=6),
+        ),
+        max_size=12,
+    )
+)
+def test_any_boxes_at_any_times_give_finite_tracks_with_distinct_ids(frames):
+    tracker, stamp = Tracker(), 0.0
+    for step, rows in frames:
+        stamp += step
+        table = np.reshape(rows, (-1, 5))
+        tracks = tracker.update(Detections(table[:, :4], table[:, 4:]), stamp)
+        assert np.isfinite(tracks.xyxy).all()
+        assert len(set(tracks.track_id)) == len(tracks)
+
+
+def test_bad_input_is_refused_and_leaves_the_tracks():
+    tracker = Tracker()
+    tracker.update(boxes(300 + 300j), 0)
+    with pytest.raises(DataError, match="stamp"):
+        tracker.update(boxes(300 + 300j), float("nan"))
+    with pytest.raises(DataError, match="finite"):
+        tracker.update(boxes(np.nan), 0.1)
+    with pytest.raises(ConfigError, match="new_track_score"):
+        Tracker(new_track_score=25)
+    assert tracker.update(boxes(300 + 300j), 0.1).track_id.tolist() == [1]

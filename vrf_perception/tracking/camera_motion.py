@@ -1,0 +1,83 @@
+"""How the ground moves across the picture, as a Kalman filter over a smooth field of velocities.
+
+Points are complex numbers. With z measured from the middle of the view, the field is a sum of 1 (pan), z (turn and zoom),
+conj z (shear), z² and |z|² (perspective), which is a homography to first order.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+PAN = 0.08  # change of each term, in view radii per second per root second
+TURN = 0.04
+SHEAR = 0.015
+PERSPECTIVE = 0.01
+SHAKE = 0.002  # seconds: motion that does not persist, relative to the above
+INITIAL = 4.0  # seconds' worth of change that is unknown at the start
+MEMORY = 5.0  # seconds
+JOLT = 0.3  # share of a surprise that may be undone or repeated in the next frame
+REACH = 1.5  # view radii beyond which the field is not extrapolated
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """A belief about how far the ground moved between two frames: the five terms in pixels, and their covariance."""
+
+    terms: np.ndarray
+    covariance: np.ndarray
+
+    def shift(self, basis: np.ndarray) -> np.ndarray:
+        return basis @ self.terms
+
+    def variance(self, basis: np.ndarray) -> np.ndarray:
+        """Of the shift, along each axis."""
+        return ((basis @ self.covariance) * basis.conj()).sum(1).real
+
+    def given(self, basis: np.ndarray, shifts: np.ndarray, weights: np.ndarray) -> Warp:
+        """The belief after measuring `shifts`, whose weights are inverse variances."""
+        weighted = basis.conj().T * weights
+        covariance = np.linalg.inv(np.linalg.inv(self.covariance) + weighted @ basis)
+        return Warp(self.terms + covariance @ (weighted @ (shifts - self.shift(basis))), covariance)
+
+
+class CameraMotion:
+    """Carries the field's velocity from frame to frame."""
+
+    def __init__(self) -> None:
+        self.view = np.ones(2)  # width and height
+        self._velocity = np.zeros(5, complex)
+        self._covariance: np.ndarray | None = None
+
+    @property
+    def radius(self) -> float:
+        return float(np.hypot(*self.view)) / 2
+
+    def basis(self, points: np.ndarray) -> np.ndarray:
+        """[N, 5] each term's effect at the points."""
+        z = self._from_middle(points)
+        basis = np.ones((len(z), 5), complex)
+        basis[:, 1], basis[:, 2], basis[:, 3], basis[:, 4] = z, z.conj(), z * z, z * z.conj()
+        return basis
+
+    def stretch(self, warp: Warp, basis: np.ndarray) -> np.ndarray:
+        """[N] the local zoom (real part) and turn (imaginary part)."""
+        return (warp.terms[1] + 2 * warp.terms[3] * basis[:, 1] + warp.terms[4] * basis[:, 2]) / self.radius
+
+    def expect(self, seconds: float) -> Warp:
+        change = np.diag((self.radius * np.array([PAN, TURN, SHEAR, PERSPECTIVE, PERSPECTIVE])) ** 2)
+        covariance = INITIAL * change if self._covariance is None else self._covariance
+        kept = np.exp(-seconds / MEMORY)
+        return Warp(
+            self._velocity * kept * seconds, (covariance * kept**2 + change * seconds) * seconds**2 + change * SHAKE**2
+        )
+
+    def learn(self, expected: Warp, found: Warp, seconds: float) -> None:
+        surprise = np.diag(np.abs(JOLT * (found.terms - expected.terms)) ** 2)
+        self._velocity = found.terms / seconds
+        self._covariance = (found.covariance + surprise) / seconds**2
+
+    def _from_middle(self, points: np.ndarray) -> np.ndarray:
+        z = (points - complex(*self.view) / 2) / self.radius
+        return z / np.maximum(np.abs(z) / REACH, 1)
