@@ -1,7 +1,7 @@
 """How the ground moves across the picture, as a Kalman filter over a smooth field of velocities.
 
-Points are complex numbers. With z measured from the middle of the view, the field is a sum of 1 (pan), z (turn and zoom),
-conj z (shear), z² and |z|² (perspective), which is a homography to first order.
+Points are complex numbers. With z measured from the middle of the view, the field is a sum of 1 (pan),
+z (turn and zoom), conj z (shear), z² and |z|² (perspective), which is a homography to first order.
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
 """What is remembered about each track, and its Kalman filter.
 
-A box is a `shape`: centre x, centre y, log width, log height. Each of the four has its own two-state filter. Its rate is the
-object's own motion, with the camera's taken out, so a parked car's is zero. Lengths scale with the box, so nothing here
-depends on the resolution.
+A box is a `shape`: centre x, centre y, log width, log height. Each of the four has its own two-state filter. Its rate
+is the object's own motion, with the camera's taken out, so a parked car's is zero. Lengths scale with the box, so
+little here depends on the resolution.
 """
 
 from __future__ import annotations

@@ -96,7 +96,8 @@ def _paint_housing(image: np.ndarray, x: float, y: float, random: np.random.Gene
         roof = _ROOFS[random.integers(len(_ROOFS))]
         _rectangle(image, east - 0.7, north - 9, east + 0.7, north + 9, _PAVEMENT)
         corners = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * (half_x, half_y) + (east, north)
-        _rectangle(image, *(corners[0] + SHADOW), *(corners[2] + 4 * SHADOW), _shade(_GRASS, 0.55))
+        near, far = corners[0] + SHADOW, corners[2] + 4 * SHADOW
+        _rectangle(image, near[0], near[1], far[0], far[1], _shade(_GRASS, 0.55))
         ridge = np.array([[-2, 0], [2, 0], [2, 0], [-2, 0]]) + np.array([east, north])
         for side, light in enumerate((1.1, 0.85, 0.72, 1.0)):
             following = (side + 1) % 4
@@ -114,7 +115,7 @@ def _paint_green(image: np.ndarray, x: float, y: float, random: np.random.Genera
     for radius, colour in ((8.0, path), (5.6, _PAVEMENT), (5.2, (150, 126, 78))):
         _disc(image, centre, radius, colour)
     for offset in itertools.product((-16.5, -11, -5.5, 5.5, 11, 16.5), repeat=2):
-        if np.hypot(*offset) > 12 and random.random() < 0.7:
+        if np.linalg.norm(offset) > 12 and random.random() < 0.7:
             _paint_tree(image, centre + offset + random.uniform(-1.2, 1.2, 2), random)
 
 

@@ -1,0 +1,9 @@
+"""Places tracked objects on the ground. Axes follow REP 103: the world is east, north, up; a body is forward, left, up;
+an optical frame is right, down, forward. Lengths are metres."""
+
+from vrf_perception.geo.camera import Camera
+from vrf_perception.geo.locator import Ground, Locator, Targets
+from vrf_perception.geo.mount import camera_pose
+from vrf_perception.geo.pose import CannotLocate, Pose
+
+__all__ = ["Camera", "CannotLocate", "Ground", "Locator", "Pose", "Targets", "camera_pose"]

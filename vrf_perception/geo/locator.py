@@ -1,0 +1,133 @@
+"""Intersects each object's ray with level ground, and carries every known error into the result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vrf_perception.detections import Detections
+from vrf_perception.geo.camera import Camera
+from vrf_perception.geo.pose import CannotLocate, Pose, cross_matrix
+from vrf_perception.geo.velocity import Velocities
+from vrf_perception.settings import within
+
+# The middle of a box is half-way up the object. Ignoring that puts a car seen at 45° three quarters of a metre too far.
+HEIGHTS = {
+    **dict.fromkeys(("pedestrian", "person"), 1.7),
+    **dict.fromkeys(("people", "bicycle", "motor", "motorcycle", "tricycle"), 1.3),
+    **{"car": 1.5, "awning-tricycle": 1.8, "van": 2.0, "truck": 3.0, "bus": 3.2},
+}
+UNKNOWN_HEIGHT = 1.0
+HEIGHT_ERROR = 0.15  # of the middle, as a share of the height
+BOX_ERROR = 0.04  # of the middle, as a share of the box's side
+PIXEL_ERROR = 0.5
+PREDICTED_BOX_ERROR = 0.2
+CUT_BOX_ERROR = 0.5  # where the frame's edge hides part of the object, as a share of the box's longer side
+EDGE = 0.004  # a box this near the frame's edge, as a share of the frame's longer side, is taken to be cut
+
+
+@dataclass(frozen=True)
+class Ground:
+    """A level plane.
+
+    Attributes:
+        height: its z in the world.
+        std: how far the real ground may be from it.
+        measured: whether it was measured from the vehicle, so that an error in the vehicle's altitude moves it too.
+    """
+
+    height: float = 0.0
+    std: float = 0.0
+    measured: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """The objects that have a position, one row each, in the world frame."""
+
+    tracks: Detections
+    positions: np.ndarray  # [N, 3] the ground under each object's centre
+    position_covariances: np.ndarray  # [N, 3, 3]
+    velocities: np.ndarray  # [N, 3]
+    velocity_covariances: np.ndarray  # [N, 3, 3]
+    sizes: np.ndarray  # [N, 3] a square footprint from the box's longer side, and the class's usual height
+
+    def __len__(self) -> int:
+        return len(self.tracks)
+
+
+class Locator:
+    """Turns one camera's tracks into `Targets`.
+
+    Args:
+        class_names: in the order of the scores.
+        min_depression: degrees below the horizon that a ray must point. Lowering it reaches farther objects, whose
+            error grows with the square of their distance.
+    """
+
+    def __init__(self, class_names: Sequence[str], min_depression: float = 10.0) -> None:
+        self._heights = np.array([HEIGHTS.get(name.lower(), UNKNOWN_HEIGHT) for name in class_names])
+        self._min_depression = np.radians(within("min_depression", min_depression, (1, 90)))
+        self._velocities = Velocities()
+
+    def locate(self, tracks: Detections, stamp: float, camera: Camera, pose: Pose, ground: Ground) -> Targets:
+        """`pose` is the optical frame's. Objects too near the horizon are left out; velocities need `track_id`."""
+        if not pose.position[2] > ground.height:
+            raise CannotLocate(
+                f"the camera, at z = {pose.position[2]:.1f}, is not above the ground at {ground.height:.1f}"
+            )
+        xyxy = tracks.xyxy.astype(float)
+        middles = (xyxy[:, :2] + xyxy[:, 2:]) / 2
+        steps = np.array([[0, 0], [1, 0], [0, 1]])
+        rays = camera.rays(middles[:, None] + steps).reshape(-1, 3, 3) @ pose.rotation.T
+        heights = self._heights[tracks.class_id]
+        drop = pose.position[2] - ground.height - heights / 2
+        tilt_error = np.sqrt(max(pose.covariance[3, 3], pose.covariance[4, 4]))
+        steep = -rays[:, 0, 2] >= np.sin(min(max(self._min_depression, 4 * tilt_error), np.pi / 2))
+        placed = steep & (drop > 0) & np.isfinite(rays).all((1, 2))
+        tracks, xyxy, rays, heights, drop = tracks[placed], xyxy[placed], rays[placed], heights[placed], drop[placed]
+
+        ray = rays[:, 0]
+        distance = drop / -ray[:, 2]
+        reach = ray * distance[:, None]
+        per_pixel = (rays[:, 1:] - ray[:, None]).swapaxes(1, 2) * distance[:, None, None]  # [N, 3, 2] metres
+        pixel_error, trusted = _pixel_error(tracks, camera)
+        covariances = _covariances(reach, per_pixel * pixel_error[:, None], heights, pose, ground)
+        positions = pose.position + reach
+        positions[:, 2] = ground.height
+
+        velocities, velocity_covariances = np.zeros((len(tracks), 3)), np.zeros((len(tracks), 3, 3))
+        named = tracks.track_id is not None
+        ids = np.arange(len(tracks)) if tracks.track_id is None else tracks.track_id
+        velocities[:, :2], velocity_covariances[:, :2, :2] = self._velocities.update(
+            ids, stamp, positions[:, :2], covariances[:, :2, :2], trusted & named
+        )
+        footprint = ((xyxy[:, 2:] - xyxy[:, :2]) * np.linalg.norm(per_pixel, axis=1)).max(1)
+        sizes = np.column_stack([footprint, footprint, heights])
+        return Targets(tracks, positions, covariances, velocities, velocity_covariances, sizes)
+
+
+def _pixel_error(tracks: Detections, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+    """[N, 2] the error of each box's middle, and [N] whether the box is a whole, detected one."""
+    sides, size = tracks.xyxy[:, 2:] - tracks.xyxy[:, :2], np.array([camera.width, camera.height])
+    detected = getattr(tracks, "detected", np.ones(len(tracks), bool))
+    cut = np.minimum(tracks.xyxy[:, :2], size - tracks.xyxy[:, 2:]) < EDGE * size.max()
+    error = np.hypot(np.where(detected, BOX_ERROR, PREDICTED_BOX_ERROR)[:, None] * sides, PIXEL_ERROR)
+    return np.where(cut, CUT_BOX_ERROR * sides.max(1, keepdims=True) + PIXEL_ERROR, error), detected & ~cut.any(1)
+
+
+def _covariances(
+    reach: np.ndarray, box_errors: np.ndarray, heights: np.ndarray, pose: Pose, ground: Ground
+) -> np.ndarray:
+    """[N, 3, 3] to first order. `reach` runs from the camera to each object; `box_errors` [N, 3, 2] is in metres."""
+    lean = reach[:, :2] / reach[:, 2:]  # how far the point slides when the plane rises by a metre
+    onto_ground = np.zeros((len(reach), 3, 3))
+    onto_ground[:, :2, :2], onto_ground[:, :2, 2] = np.eye(2), -lean
+    by_pose = np.concatenate([onto_ground, -onto_ground @ cross_matrix(reach)], 2)
+    if ground.measured:
+        by_pose[:, :, 2] = (0, 0, 1)
+    others = np.zeros((len(reach), 3, 4))  # one standard deviation of each independent cause
+    others[:, :, :2] = onto_ground @ box_errors
+    others[:, :2, 2] = lean * HEIGHT_ERROR * heights[:, None]
+    others[:, :2, 3], others[:, 2, 3] = lean * ground.std, ground.std
+    return by_pose @ pose.covariance @ by_pose.swapaxes(1, 2) + others @ others.swapaxes(1, 2)
