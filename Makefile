@@ -6,6 +6,8 @@ demo: export VRF_DEMO_SOURCE := $(value SOURCE)
 
 # The pytest plugins of a sourced ROS fail to load under a current pytest.
 test: export PYTEST_DISABLE_PLUGIN_AUTOLOAD := 1
+# Unchecked, rclpy sends an int in a float field as garbage.
+test: export ROS_PYTHON_CHECK_FIELDS := 1
 
 setup:
 	@scripts/setup

@@ -1,0 +1,33 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!--
+  Fast DDS's default shared-memory segment of 512 KiB loses nearly every best-effort frame larger than itself.
+  The segment belongs to the sender, so start the CAMERA with this file:
+
+    export FASTDDS_DEFAULT_PROFILES_FILE=/path/to/fastdds.xml     # Kilted and later
+    export FASTRTPS_DEFAULT_PROFILES_FILE=/path/to/fastdds.xml    # Humble and Jazzy
+
+  Each process that uses it takes 128 MiB of /dev/shm. Humble's ROS_LOCALHOST_ONLY does not confine the UDP
+  transport below: for that, give it an interfaceWhiteList of 127.0.0.1.
+-->
+<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
+  <transport_descriptors>
+    <transport_descriptor>
+      <transport_id>large_shared_memory</transport_id>
+      <type>SHM</type>
+      <segment_size>134217728</segment_size>
+    </transport_descriptor>
+    <transport_descriptor>
+      <transport_id>udp</transport_id>
+      <type>UDPv4</type>
+    </transport_descriptor>
+  </transport_descriptors>
+  <participant profile_name="large_frames" is_default_profile="true">
+    <rtps>
+      <userTransports>
+        <transport_id>large_shared_memory</transport_id>
+        <transport_id>udp</transport_id>
+      </userTransports>
+      <useBuiltinTransports>false</useBuiltinTransports>
+    </rtps>
+  </participant>
+</profiles>

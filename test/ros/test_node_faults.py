@@ -1,0 +1,87 @@
+"""Bad settings, failing inference, and stopping."""
+
+import signal
+import subprocess
+import sys
+
+import blob_node
+import psutil
+import pytest
+from blob_node import FATAL_FAULT, FAULT, picture
+from node_probes import PATIENCE, status
+
+from vrf_perception.ros.client import running_node
+from vrf_perception.ros.main import EXIT_BAD_CONFIGURATION, EXIT_FAULT
+from vrf_perception.ros.process import NodeError, NodeProcess
+
+BOX = (10, 20, 50, 40, (0, 0, 255))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("model:=yolo", "unknown model 'yolo'"),
+        ("resolution:=9", "resolution must be from 64 to 4096"),
+        ("threshold:=high", "threshold must be a number"),
+        ("image_topic:=my-camera", "image_topic must be a ROS name"),
+        ("cameras:=[a,/a]", "one camera twice"),
+        ("cameras:=a,b image_topic:=/image", "must be relative"),
+    ],
+)
+def test_bad_configuration_is_one_clear_line_and_a_non_zero_exit(arguments, words):
+    arguments = [word for argument in arguments.split() for word in ("-p", argument)]
+    with NodeProcess(arguments=arguments, command=blob_node.COMMAND) as node:
+        assert node.process.wait(PATIENCE) == EXIT_BAD_CONFIGURATION
+        assert words in node.output and len(node.output.splitlines()) == 1
+
+
+def test_a_client_reports_why_its_node_exited():
+    with (
+        pytest.raises(NodeError, match="exited with 2: this detector cannot be built"),
+        running_node({"weights": "1e3"}, command=blob_node.COMMAND) as camera,
+    ):
+        camera.detect(picture())
+
+
+def test_an_inference_fault_is_not_published_and_the_detector_is_rebuilt():
+    with running_node(command=blob_node.COMMAND) as camera:
+        camera.peer.set_parameters({"threshold": 0.1})
+        for _ in range(4):
+            answer = camera.detect(picture(BOX, order=FAULT))
+            assert answer.detections is None and "out of memory" in answer.timing.failure
+            assert len(camera.detect(picture((*BOX[:4], (0, 0, 51)))).detections) == 1  # the threshold has survived
+        assert status(camera.peer, "model")[1]["rebuilds"] == "4"
+
+
+@pytest.mark.parametrize("orders", [[FATAL_FAULT], [FAULT] * 3], ids=["cannot rebuild", "rebuilding does not help"])
+def test_a_detector_that_stays_broken_ends_the_process_so_that_it_is_respawned(orders):
+    with running_node(command=blob_node.COMMAND) as camera:
+        for order in orders[:-1]:
+            camera.detect(picture(order=order))
+        camera.send(picture(order=orders[-1]))
+        node = camera.peer.process
+        assert node.process.wait(PATIENCE) == EXIT_FAULT
+        assert "the detector cannot go on" in node.output and "Traceback" not in node.output
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_in_mid_frame_exits_with_0_and_no_traceback(number):
+    with running_node(command=blob_node.COMMAND) as camera:
+        camera.detect(picture(BOX))
+        camera.send(picture(BOX, order=blob_node.SLOW))
+        node = camera.peer.process
+        node.process.send_signal(number)  # twice: from the terminal, and from launch
+        assert node.stop(number) == 0
+        assert node.output == ""
+
+
+def test_a_node_does_not_outlive_the_program_that_started_it():
+    program = (
+        "import sys; from vrf_perception.ros.process import NodeProcess\n"
+        "node = NodeProcess(command=sys.argv[1:]); print(node.process.pid, flush=True); sys.stdin.read()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program, *blob_node.COMMAND], **pipes) as parent:
+        node = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+    assert psutil.wait_procs([node], PATIENCE)[1] == [] or node.status() == psutil.STATUS_ZOMBIE

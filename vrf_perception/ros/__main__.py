@@ -1,0 +1,5 @@
+import sys
+
+from vrf_perception.ros.main import main
+
+sys.exit(main())

@@ -1,0 +1,154 @@
+"""Detection2DArray as CDR bytes, which for hundreds of objects is some fifty times as fast as message objects.
+
+Offsets and alignment count from the end of the four-byte encapsulation header.
+"""
+
+import functools
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vrf_perception.detections import Detections
+from vrf_perception.errors import DataError
+
+LITTLE_ENDIAN = b"\x00\x01\x00\x00"
+
+# Lengths in doubles.
+_HYPOTHESIS = 1 + 7 + 36  # score, pose, covariance
+_QUATERNION_W = 7  # from the score
+_BOX = 5  # centre x, y, theta, width, height
+
+
+def pack_string(text: str) -> bytes:
+    """A string field, padded so that the next field is aligned to four bytes."""
+    data = text.encode() + b"\0"
+    return struct.pack("<I", len(data)) + data + bytes(-len(data) % 4)
+
+
+def pack_header(header: Any) -> bytes:
+    """A std_msgs/Header, padded like `pack_string`."""
+    return struct.pack("<iI", header.stamp.sec, header.stamp.nanosec) + pack_string(header.frame_id)
+
+
+def serialize_detections(
+    header: Any, found: Detections, labels: Sequence[str], hypothesis_threshold: float = 1.0
+) -> bytes:
+    """A Detection2DArray whose objects each have their best class, then the others that reach the threshold."""
+    stamped = pack_header(header)
+    opening = stamped + struct.pack("<I", len(found))
+    if not len(found):
+        return LITTLE_ENDIAN + opening
+    owner, class_id = _hypotheses(found.scores, hypothesis_threshold)
+    counts = np.bincount(owner)
+    last = counts.cumsum() - 1
+    first = last - counts + 1
+    label_words, label_lengths = _label_words(tuple(labels))
+    id_words, id_lengths = _id_words(found)
+    header_words = np.frombuffer(stamped, "<u4")
+
+    # Cut after each run of doubles, the stream is one piece a hypothesis, and each piece starts aligned to eight
+    # bytes. An object's first piece opens with the id of the object before, then its own header and count.
+    lead = np.zeros(len(owner), np.intp)
+    lead[first] = np.append(len(opening) // 4, id_lengths[:-1]) + len(header_words) + 1
+    numbers = np.full(len(owner), _HYPOTHESIS)
+    numbers[last] += _BOX
+    lengths = (lead + label_lengths[class_id] + 1) // 2 + numbers
+    ends = lengths.cumsum()
+    label_at = 2 * (ends - lengths) + lead
+    score_at = ends - numbers
+
+    message = np.zeros(2 + 2 * ends[-1] + id_lengths[-1], "<u4")  # one spare word in front aligns the doubles
+    message[1 : 2 + len(opening) // 4] = np.frombuffer(LITTLE_ENDIAN + opening, "<u4")
+    words, doubles = message[2:], message[2 : 2 + 2 * ends[-1]].view("<f8")
+    count_at = label_at[first] - 1
+    words[count_at[:, None] + np.arange(-len(header_words), 0)] = header_words
+    words[count_at] = counts
+    _scatter(words, label_at, label_words[class_id])
+    _scatter(words, 2 * ends[last], id_words)
+    doubles[score_at] = found.scores[owner, class_id]
+    doubles[score_at + _QUATERNION_W] = 1.0
+    left, top, right, bottom = found.xyxy.T.astype(np.float64)
+    box_at = ends[last] - _BOX
+    doubles[box_at], doubles[box_at + 1] = (left + right) / 2, (top + bottom) / 2
+    doubles[box_at + 3], doubles[box_at + 4] = right - left, bottom - top
+    return message[1:].tobytes()
+
+
+def read_stamp(data: bytes) -> int:
+    """The stamp, in nanoseconds, of a serialized message that begins with a header."""
+    seconds, nanoseconds = struct.unpack_from("<iI", data, len(LITTLE_ENDIAN))
+    return seconds * 10**9 + nanoseconds
+
+
+def deserialize_detections(data: bytes, class_names: Sequence[str]) -> Detections:
+    """The objects of a Detection2DArray labelled by name or by index.
+
+    Classes without a hypothesis score 0. `track_id` is set if every object has a numeric id.
+    """
+    if data[:2] != LITTLE_ENDIAN[:2]:
+        raise DataError("the detections are not little-endian CDR")
+    body = data[4:]
+    columns = {b"%d" % i: i for i in range(len(class_names))} | {name.encode(): i for i, name in enumerate(class_names)}
+    _, at = _string(body, 8)
+    (count,) = struct.unpack_from("<I", body, at)
+    at += 4
+    boxes, scores, ids = np.empty((count, _BOX)), np.zeros((count, len(class_names)), np.float32), []
+    for row in range(count):
+        _, at = _string(body, at + 8)
+        (hypotheses,) = struct.unpack_from("<I", body, at)
+        at += 4
+        for _ in range(hypotheses):
+            label, at = _string(body, at)
+            at += at % 8
+            if label not in columns:
+                raise DataError(f"the detections name the class {label.decode()!r}, which label_info does not list")
+            (scores[row, columns[label]],) = struct.unpack_from("<d", body, at)
+            at += 8 * _HYPOTHESIS
+        at += at % 8
+        boxes[row] = struct.unpack_from("<5d", body, at)
+        name, at = _string(body, at + 8 * _BOX)
+        ids.append(name)
+    centre, half = boxes[:, :2], boxes[:, 3:] / 2
+    track_id = np.array([int(name) for name in ids]) if ids and all(name.isdigit() for name in ids) else None
+    return Detections(np.hstack([centre - half, centre + half]), scores, track_id)
+
+
+def _hypotheses(scores: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+    """The object and the class of each hypothesis, object by object and best first."""
+    likely = scores >= threshold
+    likely[np.arange(len(scores)), scores.argmax(1)] = True
+    owner, class_id = likely.nonzero()
+    return owner, class_id[np.lexsort((-scores[owner, class_id], owner))]
+
+
+@functools.lru_cache(maxsize=8)
+def _label_words(labels: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+    return _string_words(np.array([label.encode() for label in labels]))
+
+
+def _id_words(found: Detections) -> tuple[np.ndarray, np.ndarray]:
+    if found.track_id is None:
+        return np.ones((len(found), 1), "<u4"), np.full(len(found), 2)
+    return _string_words(found.track_id.astype("S"))
+
+
+def _string_words(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Byte strings as zero-padded rows of CDR words, and the number of words that each really takes."""
+    sizes = np.char.str_len(texts) + 1
+    width = (sizes.max() + 3) // 4
+    letters = texts.astype(f"S{4 * width}").view("<u4").reshape(-1, width)
+    return np.column_stack([sizes.astype("<u4"), letters]), 1 + (sizes + 3) // 4
+
+
+def _scatter(words: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> None:
+    """Writes each row from its start, but not its zeros, which may be padding that reaches into the next field."""
+    row, column = rows.nonzero()
+    words[starts[row] + column] = rows[row, column]
+
+
+def _string(body: bytes, at: int) -> tuple[bytes, int]:
+    """The string at `at`, and the aligned offset after it."""
+    (size,) = struct.unpack_from("<I", body, at)
+    return body[at + 4 : at + 3 + size], at + 4 + size + -size % 4

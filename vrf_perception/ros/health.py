@@ -1,0 +1,122 @@
+"""One camera's counts and times, and what they say about its health."""
+
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
+
+from vrf_perception.ros.stage import ERROR, OK, WARN, Status
+
+WINDOW_SECONDS = 5.0
+_WINDOW_FRAMES = 1000
+_OTHER_CLOCK_MS = 60_000
+
+
+class Health:
+    """Written by the executor's thread and the worker's. Times are those of `time.monotonic`."""
+
+    def __init__(self) -> None:
+        self.received = self.processed = self.dropped = self.failed = self.time_jumps = 0
+        self._lock = threading.Lock()
+        self._arrivals: deque[float] = deque(maxlen=_WINDOW_FRAMES)
+        self._answers: deque[tuple[float, Mapping[str, float]]] = deque(maxlen=_WINDOW_FRAMES)
+        self._failure, self._failed_at = "", float("-inf")
+        self._arrived_at = self._answered_at = self._started_at = time.monotonic()
+
+    def start(self) -> None:
+        """Silence counts from here."""
+        self._arrived_at = self._answered_at = self._started_at = time.monotonic()
+
+    def count_arrival(self, now: float) -> None:
+        with self._lock:
+            if self._arrived_at <= self._answered_at:  # nothing was owed, so the wait for an answer starts now
+                self._answered_at = now - 1e-6
+            self.received += 1
+            self._arrived_at = now
+            self._arrivals.append(now)
+
+    def count_answer(self, times_ms: Mapping[str, float]) -> None:
+        with self._lock:
+            self.processed += 1
+            self._answered_at = time.monotonic()
+            self._answers.append((self._answered_at, times_ms))
+
+    def count_failure(self, cause: str) -> None:
+        with self._lock:
+            self.failed += 1
+            self._failure, self._failed_at = cause, time.monotonic()
+
+    def status(self, timeout: float, explain_silence: Callable[[], str]) -> Status:
+        now = time.monotonic()
+        with self._lock:
+            arrivals = [at for at in self._arrivals if now - at < WINDOW_SECONDS]
+            answers = [answer for answer in self._answers if now - answer[0] < WINDOW_SECONDS]
+            values: dict[str, Any] = {
+                "input_rate_hz": _rate(arrivals),
+                "output_rate_hz": _rate([at for at, _ in answers]),
+                "received": self.received,
+                "processed": self.processed,
+                "dropped": self.dropped,
+                "failed": self.failed,
+                "time_jumps": self.time_jumps,
+                "last_failure": self._failure,
+            }
+        values |= _percentiles([times for _, times in answers])
+
+        if now - self._arrived_at > timeout:
+            return Status(ERROR, explain_silence(), values)
+        if now - self._answered_at > timeout:
+            failing = self._failed_at > self._answered_at
+            cause = self._failure if failing else "the detector is busy"
+            return Status(ERROR, f"frames arrive but none is answered: {cause}", values)
+        if now - self._failed_at < WINDOW_SECONDS:
+            return Status(WARN, f"a frame failed: {self._failure}", values)
+        if self._arrived_at == self._started_at:
+            return Status(WARN, "waiting for the first frame", values)
+        if abs(values.get("age_ms_p50", 0)) > _OTHER_CLOCK_MS:
+            return Status(OK, "detecting; the stamps follow another clock, so for a bag set use_sim_time", values)
+        return Status(OK, "detecting", values)
+
+
+class FirstReports:
+    """Tells the first report of each kind of fault from its repeats, whatever numbers they hold."""
+
+    def __init__(self) -> None:
+        self._kinds: deque[str] = deque(maxlen=64)
+
+    def is_new(self, cause: str) -> bool:
+        kind = re.sub(r"\d+", "", cause)
+        if kind in self._kinds:
+            return False
+        self._kinds.append(kind)
+        return True
+
+
+def status_message(name: str, hardware_id: str, status: Status) -> DiagnosticStatus:
+    values = [
+        KeyValue(key=key, value=f"{value:.2f}" if isinstance(value, float) else str(value))
+        for key, value in status.values.items()
+    ]
+    level = bytes([status.level])
+    return DiagnosticStatus(level=level, name=name, message=status.message, hardware_id=hardware_id, values=values)
+
+
+def _rate(times: list[float]) -> float:
+    return (len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 else 0.0
+
+
+def _percentiles(frames: list[Mapping[str, float]]) -> dict[str, float]:
+    """The median and the 99th percentile of each time that the latest frame has."""
+    values = {}
+    for name in frames[-1] if frames else ():
+        known = np.array([times.get(name, np.nan) for times in frames])
+        known = np.sort(known[~np.isnan(known)])
+        if len(known):
+            values[f"{name}_p50"] = float(known[len(known) // 2])
+            values[f"{name}_p99"] = float(known[len(known) * 99 // 100])
+    return values

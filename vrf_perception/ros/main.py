@@ -1,0 +1,104 @@
+"""The `detector_node` executable."""
+
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+from typing import Any
+
+from vrf_perception.errors import ConfigError
+from vrf_perception.ros import transport
+
+EXIT_FAULT = 1
+EXIT_BAD_CONFIGURATION = 2  # the launch file does not respawn after this
+EXIT_WITH_PARENT = "VRF_EXIT_WITH_STDIN"
+GRACE_SECONDS = 4.0  # launch follows SIGINT with SIGTERM after five
+
+
+class _Exit:
+    """A request to stop. It is enforced after a grace period, since a build or a hung GPU cannot be interrupted."""
+
+    def __init__(self) -> None:
+        self.code: int | None = None
+
+    def request(self, code: int = 0) -> None:
+        if self.code is None:
+            self.code = code
+            timer = threading.Timer(GRACE_SECONDS, os._exit, [code])
+            timer.daemon = True
+            timer.start()
+
+    def watch(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: self.request())
+        if os.environ.pop(EXIT_WITH_PARENT, None):
+            threading.Thread(target=lambda: (os.read(0, 1), self.request()), name="parent", daemon=True).start()
+
+
+class _RosLogHandler(logging.Handler):
+    """Sends the library's log to the node's."""
+
+    def __init__(self, logger: Any) -> None:
+        super().__init__()
+        self._logger = logger
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:  # rclpy allows one severity a line of code
+            self._logger.warning(record.getMessage())
+        else:
+            self._logger.info(record.getMessage())
+
+
+def main(**node_options: Any) -> int:
+    stop = _Exit()
+    stop.watch()  # before the slow imports
+    transport.keep_frame_memory()
+    os.environ.update(transport.profile_environment())
+
+    import rclpy
+    from rclpy.signals import SignalHandlerOptions
+
+    from vrf_perception.ros.node import DetectorNode
+
+    try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+        node = DetectorNode(**node_options)
+    except (ConfigError, RuntimeError) as error:  # rclpy raises the latter for arguments that it cannot parse
+        print(f"detector_node: {' '.join(str(error).split())}", file=sys.stderr)
+        rclpy.try_shutdown()
+        return EXIT_BAD_CONFIGURATION
+    try:
+        _run(node, stop)
+    finally:
+        stop.request(EXIT_FAULT)
+        node.destroy_node()
+        rclpy.try_shutdown()
+    return stop.code or 0
+
+
+def _run(node: Any, stop: _Exit) -> None:
+    from rclpy.lifecycle import TransitionCallbackReturn
+
+    from vrf_perception.ros.executor import DetectorExecutor
+
+    library_log = logging.getLogger("vrf_perception")
+    library_log.addHandler(_RosLogHandler(node.get_logger()))
+    library_log.setLevel(logging.INFO)
+    library_log.propagate = False
+
+    if node.values["autostart"] and stop.code is None:
+        success = TransitionCallbackReturn.SUCCESS
+        if node.trigger_configure() != success or node.trigger_activate() != success:
+            stop.request(EXIT_BAD_CONFIGURATION)
+            return
+    gc.collect()
+    gc.freeze()  # or each full collection walks all of torch's objects, and a frame waits a tenth of a second
+
+    executor = DetectorExecutor()
+    executor.add_node(node)
+    while stop.code is None and node.fault is None:
+        executor.spin_once()  # the node's timers end each wait
+    if node.fault is not None:
+        node.get_logger().fatal(node.fault)

@@ -1,0 +1,43 @@
+"""Conversions between ROS messages and arrays, and the node's quality-of-service settings."""
+
+import array
+
+import numpy as np
+from builtin_interfaces.msg import Time
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from sensor_msgs.msg import CompressedImage, Image
+from std_msgs.msg import Header
+
+from vrf_perception.imaging.encodings import decode_compressed, decode_raw
+
+# Reliable, so that subscribers of either reliability match.
+OUTPUT_QOS = QoSProfile(depth=10)
+LATCHED_QOS = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+def nanoseconds(stamp: Time) -> int:
+    return stamp.sec * 10**9 + stamp.nanosec
+
+
+def make_header(stamp_ns: int, frame_id: str) -> Header:
+    seconds, rest = divmod(int(stamp_ns), 10**9)
+    return Header(stamp=Time(sec=seconds, nanosec=rest), frame_id=frame_id)
+
+
+def byte_array(data: bytes | np.ndarray) -> "array.array[int]":
+    """What a uint8[] field takes without checking each byte."""
+    result = array.array("B")
+    result.frombytes(np.ascontiguousarray(data).data.cast("B") if isinstance(data, np.ndarray) else data)
+    return result
+
+
+def image_message(bgr: np.ndarray, header: Header) -> Image:
+    height, width = bgr.shape[:2]
+    return Image(header=header, height=height, width=width, encoding="bgr8", step=3 * width, data=byte_array(bgr))
+
+
+def decode_image(message: Image | CompressedImage) -> np.ndarray:
+    """The message's picture as BGR, or a `DataError`."""
+    if isinstance(message, CompressedImage):
+        return decode_compressed(message.data, message.format)
+    return decode_raw(message.data, message.encoding, message.width, message.height, message.step, message.is_bigendian)

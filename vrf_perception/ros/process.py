@@ -1,0 +1,101 @@
+"""The real node as a child process, on a private domain that stays on this machine."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from vrf_perception.errors import VrfError
+from vrf_perception.ros import transport
+from vrf_perception.ros.main import EXIT_WITH_PARENT, GRACE_SECONDS
+
+
+class NodeError(VrfError):
+    """The node exited, or did not answer in time."""
+
+
+class NodeProcess:
+    """A context manager. The node also stops if this process is killed.
+
+    Args:
+        parameters: the node's parameters. None leaves a parameter at its default.
+        arguments: further ROS arguments, such as `["--params-file", path]`.
+        command: what to run in place of this installation's node.
+    """
+
+    def __init__(
+        self,
+        parameters: Mapping[str, Any] | None = None,
+        arguments: Sequence[str] = (),
+        command: Sequence[str] = (sys.executable, "-m", "vrf_perception.ros"),
+    ) -> None:
+        with contextlib.ExitStack() as resources:
+            folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="vrf-node-")))
+            self.domain_id = resources.enter_context(transport.private_domain())
+            self.environment = transport.loopback_environment(self.domain_id)
+            self._log = resources.enter_context((folder / "output").open("a+b"))
+            self._final_output: str | None = None
+            (folder / "parameters.yaml").write_text(_parameter_file(parameters or {}), encoding="utf-8")
+            self.process = subprocess.Popen(
+                [*command, "--ros-args", *arguments, "--params-file", str(folder / "parameters.yaml")],
+                env=os.environ | self.environment | {EXIT_WITH_PARENT: "1", "ROS_LOG_DIR": str(folder)},
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=subprocess.STDOUT,
+            )
+            self._resources = resources.pop_all()
+
+    @property
+    def output(self) -> str:
+        """What the node has printed."""
+        if self._final_output is not None:
+            return self._final_output
+        return Path(self._log.name).read_text(encoding="utf-8", errors="replace")
+
+    def check(self) -> None:
+        """Raises `NodeError`, with the node's last words, if it has exited."""
+        if self.process.poll() is not None:
+            last_line = self.output.strip().rpartition("\n")[2]
+            raise NodeError(f"the node exited with {self.process.returncode}: {last_line.rpartition(']: ')[2]}")
+
+    def stop(self, signal_number: int = signal.SIGTERM) -> int:
+        """Returns the node's exit status."""
+        self.process.send_signal(signal_number)
+        try:
+            self.process.communicate(timeout=5 * GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        self._final_output = self.output
+        self._resources.close()
+        return self.process.returncode
+
+    def __enter__(self) -> "NodeProcess":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._final_output is None:
+            self.stop()
+
+
+def _parameter_file(parameters: Mapping[str, Any]) -> str:
+    """Every string is quoted, or ROS would read a class called `on` or `1e3` as something else."""
+
+    class Dumper(yaml.SafeDumper):
+        pass
+
+    def quoted(dumper: yaml.SafeDumper, value: Any) -> yaml.Node:
+        return dumper.represent_scalar("tag:yaml.org,2002:str", str(value), style='"')
+
+    Dumper.add_representer(str, quoted)
+    Dumper.add_multi_representer(Path, quoted)
+    Dumper.ignore_aliases = lambda self, data: True  # type: ignore[method-assign]
+    given = {name: value for name, value in parameters.items() if value not in (None, [], ())}
+    return yaml.dump({"/**": {"ros__parameters": given or {"autostart": True}}}, Dumper=Dumper, allow_unicode=True)
