@@ -6,12 +6,11 @@ import pytest
 from ament_index_python import get_package_share_directory
 from hypothesis import given
 from hypothesis import strategies as st
-from rclpy.serialization import deserialize_message, serialize_message
+from rclpy.serialization import deserialize_message
 from vision_msgs.msg import Detection2D, Detection2DArray, ObjectHypothesis, ObjectHypothesisWithPose
 
 from vrf_perception import Detections
-from vrf_perception.errors import DataError
-from vrf_perception.ros.cdr import deserialize_detections, read_stamp, serialize_detections
+from vrf_perception.ros.cdr import serialize_detections
 from vrf_perception.ros.messages import make_header
 
 UPSTREAM_HASHES = {  # of vision_msgs 4.1; each covers the types that it contains
@@ -46,20 +45,6 @@ def test_the_bytes_are_what_rclpy_reads_and_writes_at_every_alignment(frame_id, 
     header = make_header(1_700_000_000_123_456_789, frame_id)
     expected = as_message(header, found, labels, threshold)
     assert deserialize_message(serialize_detections(header, found, labels, threshold), Detection2DArray) == expected
-
-    data = serialize_message(as_message(header, found, labels, 0))
-    back = deserialize_detections(data, labels)
-    assert read_stamp(data) == 1_700_000_000_123_456_789
-    np.testing.assert_array_equal(back.xyxy, found.xyxy)
-    np.testing.assert_array_equal(back.scores, found.scores)
-    np.testing.assert_array_equal(back.track_id, ids if count else None)
-
-
-def test_labels_are_read_as_indices_too_and_an_unknown_one_is_named():
-    found, header = Detections([[1, 2, 3, 4]], [[0.25, 0.5]]), make_header(0, "")
-    assert deserialize_detections(serialize_detections(header, found, ["0", "1"]), ["a", "b"]).class_id == [1]
-    with pytest.raises(DataError, match="'boat'"):
-        deserialize_detections(serialize_detections(header, found, ["a", "boat"]), ["a", "b"])
 
 
 @pytest.mark.parametrize("name", UPSTREAM_HASHES)

@@ -16,7 +16,7 @@ from vision_msgs.msg import Detection2DArray, LabelInfo
 
 from vrf_msgs.msg import FrameTiming
 from vrf_perception.detections import Detections
-from vrf_perception.ros.cdr import deserialize_detections, read_stamp
+from vrf_perception.evaluation.bags.cdr import parse_boxes, stamp_of
 from vrf_perception.ros.messages import LATCHED_QOS, image_message, make_header, nanoseconds
 from vrf_perception.ros.peer import TIMEOUT, Peer
 from vrf_perception.ros.process import NodeError, NodeProcess
@@ -106,7 +106,7 @@ class CameraClient:
             with contextlib.suppress(queue.Empty):
                 data, timing, received = self._answers.get(timeout=min(max(deadline - time.monotonic(), 0), 0.1))
                 return Answer(
-                    None if data is None else deserialize_detections(data, self.class_names), timing, received
+                    None if data is None else parse_boxes(data).detections(self.class_names), timing, received
                 )
             self.peer.check()
             if time.monotonic() >= deadline:
@@ -163,7 +163,7 @@ class CameraClient:
                 self._answers.put((None, self._timings.popleft(), time.monotonic()))
             elif not self._arrays:
                 return
-            elif (stamp_ns := read_stamp(self._arrays[0][0])) == nanoseconds(timing.header.stamp):
+            elif (stamp_ns := stamp_of(self._arrays[0][0])) == nanoseconds(timing.header.stamp):
                 data, received = self._arrays.popleft()
                 self._answers.put((data, self._timings.popleft(), received))
             else:

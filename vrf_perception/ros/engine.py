@@ -27,6 +27,8 @@ class ModelInfo:
 class Engine:
     """Thread-safe. `score_floor` is the lowest score that any stage wants to see."""
 
+    info: ModelInfo
+
     def __init__(self, make_detector: Callable[..., Any], values: Mapping[str, Any], score_floor: float) -> None:
         self._make_detector, self._score_floor = make_detector, score_floor
         self._lock = threading.Lock()

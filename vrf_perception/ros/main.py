@@ -34,7 +34,11 @@ class _Exit:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: self.request())
         if os.environ.pop(EXIT_WITH_PARENT, None):
-            threading.Thread(target=lambda: (os.read(0, 1), self.request()), name="parent", daemon=True).start()
+            threading.Thread(target=self._wait_for_parent, name="parent", daemon=True).start()
+
+    def _wait_for_parent(self) -> None:
+        os.read(0, 1)  # returns when the other end of the pipe is closed
+        self.request()
 
 
 class _RosLogHandler(logging.Handler):

@@ -73,7 +73,7 @@ def several(read: Reader) -> Reader:
 
     def read_all(name: str, value: Any) -> tuple[Any, ...]:
         if isinstance(value, str):
-            value = value.strip("[] ").split(",")
+            value = [item.strip("'\" ") for item in value.strip("[] ").split(",")]
         items = value if isinstance(value, Sequence) else [value]
         return tuple(read(name, item) for item in items if str(item).strip())
 

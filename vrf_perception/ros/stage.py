@@ -68,7 +68,7 @@ class Ports:
         return name if name.startswith("~") else posixpath.join(self.namespace, name)
 
     def publisher(self, message_type: type, name: str, qos: QoSProfile = OUTPUT_QOS) -> Publisher:
-        publisher = self.node.create_publisher(message_type, self.topic(name), qos)
+        publisher: Publisher = self.node.create_publisher(message_type, self.topic(name), qos)
         self._destructors.append(lambda: self.node.destroy_publisher(publisher))
         return publisher
 
