@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vrf_perception.networks.blocks import PRIOR_LOGIT, Conv, attend, mlp
@@ -49,7 +50,10 @@ def corners(centre: Tensor, size: Tensor) -> Tensor:
 def waves(centre: Tensor, size: Tensor) -> Tensor:
     """The position code [..., 128]: waves of the centre (periods 16 to 4096 px) and the log size (1 to 16)."""
     steps = torch.arange(16, device=centre.device) / 15
-    turns = torch.cat((centre[..., None] / (16 * 256**steps), size.log()[..., None] / 16**steps), -2)
+    # torch.pow, since in torch 2.3 `number ** tensor` uploads the number, which a CUDA graph cannot capture.
+    turns = torch.cat(
+        (centre[..., None] / (16 * torch.pow(256, steps)), size.log()[..., None] / torch.pow(16, steps)), -2
+    )
     angle = 2 * math.pi * turns.flatten(-2)
     return torch.cat((angle.sin(), angle.cos()), -1)
 
@@ -83,6 +87,9 @@ class Decoder(nn.Module):
 
     In training mode it also returns `proposal_logits`, `dense_logits` and `proposal_boxes`, one row a cell, and
     `layer_logits` and `layer_boxes` [LAYERS, B, Q + D, ...], in which the extra queries come last.
+
+    With an `offset_limit`, the position code is normalised too. Left free, it can grow to many times the content that
+    it is added to, and every query then attends and samples alike.
     """
 
     def __init__(self, width: int, classes: int, offset_limit: float | None) -> None:
@@ -92,6 +99,7 @@ class Decoder(nn.Module):
         self.proposal_class, self.proposal_box = class_head(width, classes), box_head(width)
         self.dense_class = class_head(width, classes)  # training only: one-to-many supervision
         self.position = mlp(128, 2 * width, width)
+        self.bounded = offset_limit is not None
         self.layers = nn.ModuleList(DecoderLayer(width, classes, offset_limit) for _ in range(LAYERS))
 
     def forward(
@@ -112,6 +120,8 @@ class Decoder(nn.Module):
             assert isinstance(layer, DecoderLayer)
             centre, size = centre.detach(), size.detach()
             position = self.position(waves(centre + origin, size).to(x.dtype))
+            if self.bounded:
+                position = F.layer_norm(position, (position.shape[-1],))
             x = layer(x, position, centre, size, memory, None if extra is None else extra.allowed)
             centre, size = refine(centre, size, layer.box_out(x))
             if self.training or layer is self.layers[-1]:
