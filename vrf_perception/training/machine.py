@@ -1,0 +1,68 @@
+"""How a run uses the machine. Unlike a recipe, this may change between one call and the next."""
+
+import os
+from dataclasses import dataclass
+
+import torch
+
+from vrf_perception import settings
+from vrf_perception.errors import ConfigError
+from vrf_perception.inference.devices import DTYPES
+
+BACKENDS = ("auto", "eager", "graph", "compiled")
+MEMORY_SHARE = 1 / 3
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bf16. Emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())  # torch 2.3 cannot tell
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The options of the same names.
+
+    Attributes:
+        memory: GiB of the device for images; None means a third of it.
+        save_every: minutes between checkpoints.
+        stop_after: minutes, start-up included, after which this call saves and returns.
+    """
+
+    device: str = "auto"
+    precision: str = "auto"
+    backend: str = "auto"
+    memory: float | None = None
+    save_every: float = 2.0
+    stop_after: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "precision", settings.choose("precision", self.precision, settings.PRECISIONS))
+        object.__setattr__(self, "backend", settings.choose("backend", self.backend, BACKENDS))
+        for name in ("memory", "save_every", "stop_after"):
+            if getattr(self, name) is not None:
+                settings.within(name, getattr(self, name), (0, 1_000_000))
+
+    def dtype(self, device: torch.device) -> torch.dtype:
+        """The default is bf16 on a GPU that has it, fp16 on an older one, and fp32 on the CPU."""
+        if self.precision != "auto":
+            return DTYPES[self.precision]
+        if device.type == "cpu":
+            return torch.float32
+        return torch.bfloat16 if has_bf16(device) else torch.float16
+
+    def speed_ups(self, device: torch.device) -> tuple[bool, bool]:
+        """Whether to compile the step, and whether to capture it in a CUDA graph."""
+        on_gpu = device.type == "cuda"
+        if self.backend == "graph" and not on_gpu:
+            raise ConfigError("backend graph needs a CUDA device")
+        return self.backend == "compiled" or (self.backend == "auto" and on_gpu), on_gpu and self.backend != "eager"
+
+    def image_bytes(self, device: torch.device, sharing: int) -> float:
+        """Room for one process's images, when `sharing` processes run on this machine."""
+        if self.memory is not None:
+            return self.memory * 2**30
+        if device.type == "cuda":
+            return MEMORY_SHARE * torch.cuda.get_device_properties(device).total_memory
+        return MEMORY_SHARE * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / sharing

@@ -1,0 +1,113 @@
+"""A run's folder, from which it continues.
+
+Version 1: `run.json` says what is being trained. `state.safetensors` holds every tensor at full precision, and the
+progress as JSON in its metadata. Each file is replaced in one step, so a kill at any moment leaves a run that resumes.
+"""
+
+import dataclasses
+import fcntl
+import hashlib
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from vrf_perception.errors import ConfigError
+from vrf_perception.files import replacing
+
+FORMAT, VERSION = "vrf_perception run", 1
+DRAFTS = (".state.*.safetensors", ".last.*.safetensors", ".best.*.safetensors", ".run.*.json")
+
+
+@dataclass
+class Progress:
+    """What a run remembers besides tensors.
+
+    Attributes:
+        slots: the bank's size, which decides what each step may draw.
+        seconds: spent on steps, without start-up, saving and validation.
+        losses: rows of `step`, `done`, `rate`, `canvases_per_second` and each term.
+        scores: rows of `step`, `done`, `AP`, `AP50` and `threshold`.
+    """
+
+    slots: int
+    step: int = 0
+    seconds: float = 0.0
+    losses: list[dict[str, float]] = field(default_factory=list)
+    scores: list[dict[str, float]] = field(default_factory=list)
+
+
+def default_folder(model: str, identity: dict[str, Any]) -> Path:
+    """The same command leads to the same folder, and any other command to another."""
+    return Path("runs", f"{model}-{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]}")
+
+
+class RunFolder:
+    """Takes a new or empty folder, or one that holds the run with this `identity`, and locks it until `close`."""
+
+    def __init__(self, path: Path, identity: dict[str, Any]) -> None:
+        self.path, self._state = path, path / "state.safetensors"
+        path.mkdir(parents=True, exist_ok=True)
+        self._lock = os.open(path, os.O_RDONLY)
+        try:
+            self._claim(json.loads(json.dumps(identity)))
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def save(self, tensors: dict[str, Tensor], progress: Progress) -> None:
+        stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        with replacing(self._state) as draft:
+            draft.write_bytes(safetensors.torch.save(stored, {"progress": json.dumps(dataclasses.asdict(progress))}))
+
+    def progress(self) -> Progress | None:
+        if not self._state.exists():
+            return None
+        try:
+            with safetensors.safe_open(self._state, "pt") as file:
+                return Progress(**json.loads(file.metadata()["progress"]))
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise ConfigError(f"{self._state} is damaged ({error}): start anew, from last.safetensors") from None
+
+    @torch.no_grad()
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        """Fills the tensors, in place, from the last save."""
+        stored = safetensors.torch.load_file(self._state)
+        for name, tensor in tensors.items():
+            tensor.copy_(stored[name])
+
+    def _claim(self, identity: dict[str, Any]) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(f"another process is training in {self.path}") from None
+        description = self.path / "run.json"
+        drafts = {draft for pattern in DRAFTS for draft in self.path.glob(pattern)}
+        if set(self.path.iterdir()) <= drafts:
+            with replacing(description) as draft:
+                draft.write_text(json.dumps({"format": FORMAT, "version": VERSION, "run": identity}, indent=1))
+        try:
+            stored = json.loads(description.read_bytes())
+            is_run = stored["format"] == FORMAT
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            is_run = False
+        if not is_run:
+            raise ConfigError(f"{self.path} holds other files: give --out a new or empty folder")
+        if stored["version"] != VERSION:
+            raise ConfigError(f"{self.path} has format version {stored['version']}: upgrade vrf_perception to resume")
+        for name, value in stored["run"].items():  # a setting that a later release adds does not make another run
+            if identity.get(name) != value:
+                raise ConfigError(
+                    f"{self.path} holds a run whose {name} is {value}, not {identity.get(name)}: "
+                    "repeat its command to continue it, or give --out another folder"
+                )
+        for draft in drafts:
+            draft.unlink()

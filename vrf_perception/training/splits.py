@@ -1,0 +1,66 @@
+"""Which images a run trains on, and which it is judged by."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from vrf_perception.datasets.layouts import find_splits, read_dataset
+from vrf_perception.datasets.records import Dataset
+from vrf_perception.errors import DataError
+
+HOLDOUT_SHARE = 0.1
+HOLDOUT_RUNS = 5
+
+
+def read_splits(path: str | Path, split: str | None, val: str, most: int) -> tuple[Dataset, Dataset | None]:
+    """The training images and at most `most` for validation. `val` is "auto", "holdout", "none" or a path."""
+    splits = find_splits(path)
+    split = split or next((name for name in ("train", "all") if name in splits), None)
+    if split is None:
+        raise DataError(f"{path} has no train split: to train on {' or '.join(splits)} all the same, pass --split")
+    train = _with_objects(read_dataset(path, split), path)
+    source = val.lower()
+    if source == "none":
+        return train, None
+    if source == "holdout" or (source == "auto" and ("val" not in splits or split == "val")):
+        return hold_out(train, most)
+    judged = _with_objects(splits["val"](), path) if source == "auto" else _with_objects(read_dataset(val), val)
+    if seen := {record.path for record in train} & {record.path for record in judged}:
+        raise DataError(f"{len(seen)} validation images are training images too: use --val holdout or --val none")
+    return train, thinned(judged, most)
+
+
+def hold_out(dataset: Dataset, most: int) -> tuple[Dataset, Dataset]:
+    """Sets a tenth aside in a few unbroken runs, since neighbouring files are often frames of one flight."""
+    count = min(most, max(1, round(len(dataset) * HOLDOUT_SHARE)))
+    runs = min(HOLDOUT_RUNS, count)
+    held = np.zeros(len(dataset), bool)
+    for number, part in enumerate(np.array_split(np.arange(len(dataset)), runs)):
+        held[part[-((count + number) // runs) :]] = True
+    train, val = ([dataset.records[index] for index in np.flatnonzero(mask).tolist()] for mask in (~held, held))
+    if not all(any(len(record.xyxy) for record in records) for records in (train, val)):
+        raise DataError(f"{dataset.name} has too few labelled images to hold some out: pass --val none or --val DATA")
+    return replace(dataset, records=train), replace(dataset, name=f"a held-out slice of {dataset.name}", records=val)
+
+
+def thinned(dataset: Dataset, most: int) -> Dataset:
+    """At most `most` of the images, evenly spread."""
+    chosen = np.linspace(0, len(dataset) - 1, min(most, len(dataset))).round().astype(int)
+    return replace(dataset, records=[dataset.records[index] for index in chosen])
+
+
+def fingerprint(dataset: Dataset) -> str:
+    """Changes when an image's name or size, or any label, does; not when the folder moves."""
+    digest = hashlib.sha256(repr(dataset.class_names).encode())
+    for record in dataset:
+        digest.update(f"{record.name} {record.width} {record.height}".encode())
+        digest.update(record.xyxy.tobytes() + record.class_id.tobytes() + record.ignored.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _with_objects(dataset: Dataset, path: str | Path) -> Dataset:
+    if not any(len(record.xyxy) for record in dataset):
+        raise DataError(f"{path}: {dataset.name} has no labelled objects")
+    return dataset

@@ -1,0 +1,184 @@
+"""The training loop: steps, checks, validation and checkpoints, until the budget is spent or the call must end."""
+
+import contextlib
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from vrf_perception.errors import ConfigError, VrfError
+from vrf_perception.training.curves import write_curves
+from vrf_perception.training.machine import Machine
+from vrf_perception.training.recipe import Recipe
+from vrf_perception.training.run import Run
+from vrf_perception.training.splits import thinned
+from vrf_perception.training.validation import validate
+
+STEPS_QUEUED = 16  # on a GPU, between two looks at the loss
+HISTORY_ROWS = 200
+CALIBRATION_IMAGES = 32
+BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+
+log = logging.getLogger("vrf_perception")
+
+
+class DivergedError(VrfError, ArithmeticError):
+    """The loss or the weights stopped being finite."""
+
+
+class Outcome(NamedTuple):
+    """`weights` is the best validated checkpoint once the run is `finished`, and otherwise the latest."""
+
+    weights: Path
+    finished: bool
+    interrupted: bool
+
+
+def train(
+    data: str | Path,
+    recipe: Recipe,
+    out: str | Path | None = None,
+    machine: Machine | None = None,
+    split: str | None = None,
+) -> Outcome:
+    """Starts the run, or continues it if `out` holds it already. The arguments are `Run`'s."""
+    began = time.monotonic()
+    try:
+        with Run(data, recipe, out, machine, split) as run:
+            return Trainer(run, began).train()
+    except torch.cuda.OutOfMemoryError:
+        raise ConfigError("the GPU is out of memory: lower --batch, --memory or --resolution") from None
+
+
+class Trainer:
+    def __init__(self, run: Run, began: float) -> None:
+        self.run, self.progress = run, run.progress
+        self._deadline = math.inf if run.machine.stop_after is None else began + 60 * run.machine.stop_after
+        self._interrupted = False
+        self._saved_at, self._saved_step = time.monotonic(), run.progress.step
+        self._unlogged: list[dict[str, float]] = []
+
+    def train(self) -> Outcome:
+        run, stop = self.run, False
+        if run.done < 1:
+            self._prepare()
+        bar = tqdm(None, "training", 1.0, initial=run.done, bar_format=BAR, disable=None if run.folder else True)
+        with bar, logging_redirect_tqdm(), self._stopping_on_signals():
+            while run.done < 1 and not stop:
+                stop = self._take_steps(bar)
+                scores = self.progress.scores
+                rounds = run.recipe.validations if run.val else 1
+                if run.folder and int(run.done * rounds) > int((scores[-1]["done"] if scores else 0) * rounds):
+                    self._save(validating=True)
+                elif stop or time.monotonic() - self._saved_at >= 60 * run.machine.save_every:
+                    self._save()
+        weights = run.path / ("best.safetensors" if run.done >= 1 and run.val else "last.safetensors")
+        return Outcome(weights, run.done >= 1, self._interrupted and run.done < 1)
+
+    def _prepare(self) -> None:
+        run = self.run
+        if run.processes.device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
+            torch.backends.cuda.enable_cudnn_sdp(False)  # as when the shipped VRF-DETR was trained
+        if any(run.speed_ups):
+            run.step.speed_up(*run.speed_ups)
+        if run.folder:
+            origin = run.start.origin["file"] if run.start.origin else "scratch"
+            kept = "streamed" if run.mosaic.bank.streams else "in memory"
+            judged = f"{len(run.val)} images of {run.val.name}" if run.val else "none"
+            dtype = str(run.step.objective.dtype).removeprefix("torch.")
+            log.info(
+                "%s from %s, on %s, %s, %s", run.start.architecture.model, origin, run.hardware, dtype, run.step.form
+            )
+            if run.start.new_classes:
+                log.info("new classes: %s", ", ".join(run.start.new_classes))
+            log.info("%d images of %s, %s; validation: %s", len(run.train), run.train.name, kept, judged)
+            log.info(
+                "%s %s at step %d", "continuing" if self.progress.step else "starting", run.path, self.progress.step
+            )
+
+    def _take_steps(self, bar: tqdm) -> bool:
+        """Queues some steps and waits for their losses. Returns whether any process wants to stop."""
+        run, progress, recipe = self.run, self.progress, self.run.recipe
+        began, first = time.monotonic(), progress.step
+        while run.done < 1 and progress.step - first < (STEPS_QUEUED if run.processes.device.type == "cuda" else 1):
+            rate = recipe.base_rate(run.start.origin is None) * recipe.schedule(progress.step, run.done)
+            run.step(run.mosaic.batch(progress.step, run.done), rate)
+            progress.step += 1
+        losses = run.step.losses()
+        if bad := [name for name, value in losses.items() if not math.isfinite(value)]:
+            raise self._diverged(f"the {bad[0]} loss is")
+        now = time.monotonic()
+        seconds, stop = run.processes.largest(now - began, self._interrupted or now >= self._deadline)
+        progress.seconds += seconds
+        speed = (progress.step - first) * run.canvases_a_step / seconds
+        self._record(losses | {"rate": rate, "canvases_per_second": speed})
+        bar.set_postfix_str(f"loss {sum(losses.values()):.3f}, {speed:.3g} canvases/s", refresh=False)
+        bar.update(run.done - bar.n)
+        return bool(stop)
+
+    def _record(self, row: dict[str, float]) -> None:
+        """Keeps a bounded history, each row the mean since the one before."""
+        self._unlogged.append(row)
+        history, done = self.progress.losses, self.run.done
+        if int(done * HISTORY_ROWS) > int((history[-1]["done"] if history else 0) * HISTORY_ROWS):
+            means = {name: sum(row[name] for row in self._unlogged) / len(self._unlogged) for name in row}
+            history.append(
+                {"step": self.progress.step, "done": done} | {k: float(f"{v:.4g}") for k, v in means.items()}
+            )
+            self._unlogged.clear()
+
+    def _save(self, validating: bool = False) -> None:
+        """The state goes last: if the process dies before it, the next call writes the same checkpoints again."""
+        run, progress = self.run, self.progress
+        if not run.folder:
+            return
+        as_stored = [x.half() if x.dim() > 1 else x for x in run.step.state().values()]
+        if not torch.stack([tensor.isfinite().all() for tensor in as_stored]).all():
+            raise self._diverged("the weights are")
+        if validating:
+            self._validate()
+        run.checkpoint().save(run.path / "last.safetensors")
+        write_curves(run.path, progress)
+        run.folder.save(run.step.state(), progress)
+        self._saved_at, self._saved_step = time.monotonic(), progress.step
+
+    def _validate(self) -> None:
+        """Without validation images, only the threshold is set, on some of the training images."""
+        run, scores = self.run, self.progress.scores
+        dataset = run.val or thinned(run.train, CALIBRATION_IMAGES)
+        score = validate(run.checkpoint(), dataset, run.recipe.resolution, str(run.processes.device))
+        kept = score if run.val else {"threshold": score["threshold"]}
+        scores.append({"step": self.progress.step, "done": run.done} | kept)
+        if run.val:
+            log.info("%3.0f%%: AP %.1f, AP50 %.1f, threshold %.2f", 100 * run.done, *score.values())
+            if score["AP"] >= max(row["AP"] for row in scores):
+                run.checkpoint().save(run.path / "best.safetensors")
+
+    def _diverged(self, what: str) -> DivergedError:
+        kept = f"{self.run.path / 'last.safetensors'} is from step {self._saved_step}"
+        return DivergedError(
+            f"{what} not finite at step {self.progress.step}; {kept if self._saved_step else 'nothing was saved yet'}. "
+            "Train again with a lower learning_rate, or with --precision fp32"
+        )
+
+    @contextlib.contextmanager
+    def _stopping_on_signals(self) -> Iterator[None]:
+        """SIGINT and SIGTERM let the queued steps finish and be saved."""
+
+        def note(*_: object) -> None:
+            self._interrupted = True
+
+        with contextlib.ExitStack() as restore:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    restore.callback(signal.signal, number, signal.signal(number, note))
+            yield

@@ -1,0 +1,31 @@
+"""Scores a checkpoint through the same `Detector` that will fly it."""
+
+import math
+
+from tqdm import tqdm
+
+from vrf_perception.datasets.records import Dataset
+from vrf_perception.evaluation.classes import ClassMap, Criteria
+from vrf_perception.evaluation.mistakes import Mistakes
+from vrf_perception.evaluation.protocols import ultralytics
+from vrf_perception.evaluation.protocols.matching import Overlaps
+from vrf_perception.evaluation.scoring import in_percent
+from vrf_perception.imaging.media import read_ahead, read_image
+from vrf_perception.inference.detector import Detector
+from vrf_perception.networks.checkpoint import Checkpoint
+
+LEAST_THRESHOLD = 0.05  # a network that has learnt nothing must not flood its user with boxes
+
+
+def validate(checkpoint: Checkpoint, dataset: Dataset, resolution: int, device: str) -> dict[str, float]:
+    """`AP` and `AP50` in percent by the Ultralytics 8.0 metric, and the `threshold` with the best F1."""
+    criteria = Criteria()
+    class_map = ClassMap(checkpoint.class_names, dataset, criteria)
+    detector = Detector(None, resolution, "fp32", device, "eager", criteria.threshold, checkpoint)
+    records = tqdm(dataset.records, "validating", unit=" images", leave=False, disable=None)
+    frames = read_ahead(read_image(str(record.path)) for record in records)
+    results = [class_map.rows(found) for found in detector.stream(frames)]
+    detector.close()
+    figures = in_percent(ultralytics.score(Overlaps(dataset.records, results)))
+    threshold = max(LEAST_THRESHOLD, math.floor(100 * Mistakes(dataset, results).threshold) / 100)
+    return {"AP": figures["AP"] or 0.0, "AP50": figures["AP50"] or 0.0, "threshold": threshold}
