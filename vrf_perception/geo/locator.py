@@ -92,7 +92,7 @@ class Locator:
         reach = ray * distance[:, None]
         per_pixel = (rays[:, 1:] - ray[:, None]).swapaxes(1, 2) * distance[:, None, None]  # [N, 3, 2] metres
         pixel_error, trusted = _pixel_error(tracks, camera)
-        covariances = _covariances(reach, per_pixel * pixel_error[:, None], heights, pose, ground)
+        by_box, by_pose = _covariances(reach, per_pixel * pixel_error[:, None], heights, pose, ground)
         positions = pose.position + reach
         positions[:, 2] = ground.height
 
@@ -100,11 +100,11 @@ class Locator:
         named = tracks.track_id is not None
         ids = np.arange(len(tracks)) if tracks.track_id is None else tracks.track_id
         velocities[:, :2], velocity_covariances[:, :2, :2] = self._velocities.update(
-            ids, stamp, positions[:, :2], covariances[:, :2, :2], trusted & named
+            ids, stamp, positions[:, :2], by_box[:, :2, :2], by_pose[:, :2, :2], trusted & named
         )
         footprint = ((xyxy[:, 2:] - xyxy[:, :2]) * np.linalg.norm(per_pixel, axis=1)).max(1)
         sizes = np.column_stack([footprint, footprint, heights])
-        return Targets(tracks, positions, covariances, velocities, velocity_covariances, sizes)
+        return Targets(tracks, positions, by_box + by_pose, velocities, velocity_covariances, sizes)
 
 
 def _pixel_error(tracks: Detections, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
@@ -118,16 +118,21 @@ def _pixel_error(tracks: Detections, camera: Camera) -> tuple[np.ndarray, np.nda
 
 def _covariances(
     reach: np.ndarray, box_errors: np.ndarray, heights: np.ndarray, pose: Pose, ground: Ground
-) -> np.ndarray:
-    """[N, 3, 3] to first order. `reach` runs from the camera to each object; `box_errors` [N, 3, 2] is in metres."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """[N, 3, 3] to first order, due to the box, and due to the pose and the ground.
+
+    `reach` runs from the camera to each object, and `box_errors` [N, 3, 2] is in metres at that distance.
+    """
     lean = reach[:, :2] / reach[:, 2:]  # how far the point slides when the plane rises by a metre
     onto_ground = np.zeros((len(reach), 3, 3))
     onto_ground[:, :2, :2], onto_ground[:, :2, 2] = np.eye(2), -lean
     by_pose = np.concatenate([onto_ground, -onto_ground @ cross_matrix(reach)], 2)
     if ground.measured:
         by_pose[:, :, 2] = (0, 0, 1)
-    others = np.zeros((len(reach), 3, 4))  # one standard deviation of each independent cause
-    others[:, :, :2] = onto_ground @ box_errors
-    others[:, :2, 2] = lean * HEIGHT_ERROR * heights[:, None]
-    others[:, :2, 3], others[:, 2, 3] = lean * ground.std, ground.std
-    return by_pose @ pose.covariance @ by_pose.swapaxes(1, 2) + others @ others.swapaxes(1, 2)
+    by_box = np.zeros((len(reach), 3, 3))  # a column for one standard deviation of each independent cause
+    by_box[:, :, :2], by_box[:, :2, 2] = onto_ground @ box_errors, lean * HEIGHT_ERROR * heights[:, None]
+    by_ground = np.column_stack([lean, np.ones(len(reach))]) * ground.std
+    return (
+        by_box @ by_box.swapaxes(1, 2),
+        by_pose @ pose.covariance @ by_pose.swapaxes(1, 2) + by_ground[:, :, None] * by_ground[:, None],
+    )

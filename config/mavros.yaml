@@ -1,0 +1,10 @@
+# PX4 or ArduPilot through MAVROS, which runs in the namespace mavros beside this node. See docs/autopilots.md.
+# MAVROS does not know where the camera is: set camera_mount or gimbal_topic, or publish the mount on TF.
+/**:
+  ros__parameters:
+    geolocation: true
+    pose_topic: mavros/local_position/pose
+    fix_topic: mavros/global_position/global
+    # camera_mount: [0.1, 0.0, -0.1, 0.0, 90.0, 0.0]  # x, y, z, roll, pitch, yaw: straight down
+    # gimbal_topic: mavros/gimbal_control/device/attitude_status
+    # range_topic: mavros/rangefinder/rangefinder  # ArduPilot

@@ -1,0 +1,41 @@
+"""vrf demo"""
+
+import argparse
+import logging
+from pathlib import Path
+
+from vrf_perception.cli.options import add_detector_options, detector_options
+from vrf_perception.settings import whole_within
+
+FLIGHT_FRAMES = 100
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The node runs in a process of its own, on a private DDS domain that stays on this machine."
+    parser.add_argument(
+        "source", type=Path, nargs="?", help="a video or a folder of images (default: a rendered flight)"
+    )
+    parser.add_argument("-o", "--output", type=Path, help="the annotated .mp4 (default: a new file in demo/)")
+    parser.add_argument("--frames", type=int, help=f"how many to play (default: {FLIGHT_FRAMES} of the flight, or all)")
+    flight = parser.add_argument_group("rendered flight")
+    flight.add_argument("--altitude", type=float, default=60, help="metres, 20 to 120 (default: %(default)s)")
+    flight.add_argument(
+        "--tilt", type=float, default=30, help="degrees from straight down, to 50 (default: %(default)s)"
+    )
+    add_detector_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    import rclpy  # noqa: F401  (first, so that a missing ROS is named as the cause)
+
+    from vrf_perception.datasets.flight import Flight
+    from vrf_perception.imaging.media import FrameSource
+    from vrf_perception.ros.demo.running import run_demo
+
+    limit = None if args.frames is None else whole_within("--frames", args.frames, (1, 1_000_000))
+    frames: Flight | FrameSource
+    if args.source:
+        frames = FrameSource(args.source, logging.getLogger("vrf_perception").warning)
+    else:
+        frames = Flight(limit or FLIGHT_FRAMES, altitude=args.altitude, tilt=args.tilt)
+    print(run_demo(frames, detector_options(args), args.output, limit))

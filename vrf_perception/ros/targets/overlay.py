@@ -1,0 +1,18 @@
+"""Boxes that Foxglove draws over the video that a ground station already receives."""
+
+from visualization_msgs.msg import ImageMarker
+
+from vrf_perception.ros.stage import Frame, Ports, Stage
+from vrf_perception.ros.targets.wire import serialize_overlay
+
+
+class Overlay(Stage):
+    name = "overlay"
+
+    def __init__(self, ports: Ports) -> None:
+        self._publisher = ports.publisher(ImageMarker, "overlay")
+
+    def process(self, frame: Frame) -> None:
+        if self._publisher.get_subscription_count():
+            shown = frame.detections if frame.tracks is None else frame.tracks
+            self._publisher.publish(serialize_overlay(frame.header, shown))
