@@ -83,7 +83,7 @@ def export(
         "class_names": json.dumps(checkpoint.class_names),
         "threshold": str(checkpoint.threshold),
         "suppression_iou": str(IOU),
-        "letterbox": f"RGB in 0..1, antialiased to a long side of {resolution}, padded right and below with {PADDING}/255",
+        "letterbox": f"RGB in 0..1, antialiased to {resolution} px, padded right and below with {PADDING}/255",
         "training": json.dumps(checkpoint.training),
     }
     onnx.helper.set_model_props(model, metadata)

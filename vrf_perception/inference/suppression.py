@@ -56,7 +56,7 @@ def suppress_in_graph(xyxy: Tensor, iou: float = IOU) -> Tensor:
     """
     boxes = xyxy.permute(2, 0, 1)
     beats = _exceeds(boxes[..., None], boxes[:, :, None], iou).triu(1).float()  # [B, better, worse]
-    previous = kept = everyone = torch.ones_like(beats[:, :1])
+    previous = kept = everyone = torch.ones_like(boxes[0, :, None])
     for _ in range(ROUNDS):
         previous, kept = kept, torch.baddbmm(everyone, kept, beats, alpha=-1).relu()
     return (previous + kept)[:, 0]

@@ -9,6 +9,15 @@ from torch import Tensor, nn
 
 PRIOR_LOGIT = -6.0  # an untrained class score is 0.25%
 HEAD_WIDTH = 32
+FEATURE_LIMIT = 48.0
+
+
+def bounded(x: Tensor) -> Tensor:
+    """Caps features on their way into a product with themselves, above the 30 or so that photographs reach.
+
+    VRF-DETR squares its features in many blocks in a row, so a texture at the pixel pitch would overflow even fp32.
+    """
+    return x.clamp(-FEATURE_LIMIT, FEATURE_LIMIT)
 
 
 def batch_norm(channels: int) -> nn.BatchNorm2d:

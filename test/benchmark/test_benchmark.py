@@ -1,0 +1,43 @@
+import json
+
+import pytest
+
+from vrf_perception.benchmark.measure import as_text, time_frames
+from vrf_perception.benchmark.subjects import Library, Sample
+from vrf_perception.cli import main
+from vrf_perception.datasets.flight import sample_frame
+
+OPTIONS = {"model": "mfa_yolo_n", "resolution": 448, "backend": "eager", "device": "cpu"}
+
+
+def test_the_library_and_the_node_are_timed_on_the_same_frames(capsys):
+    options = [f"--{name}={value}" for name, value in OPTIONS.items()]
+    assert main(["benchmark", *options, "--frames", "640x360", "--runs", "2", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    library, node = (report["interfaces"][name] for name in ("library", "node"))
+    sparse, crowded = (row["objects"] for row in library["rows"])
+    assert [row["objects"] for row in node["rows"]] == [sparse, crowded]
+    assert crowded > 3 * sparse
+    assert {"transport", "network", "publish"} <= node["rows"][0]["stage_ms"].keys()
+    assert node["peak_memory_mb"]["host"] > 100
+    assert as_text(report).count("640x360") == 4
+
+
+def test_warm_up_is_left_out_of_the_percentiles():
+    class Scripted:
+        times = iter([900, 900, 900, *range(101)])
+
+        def sample(self, frame):
+            return Sample(next(self.times), 1, {})
+
+        def throughput(self, frames):
+            return {}
+
+    row = time_frames(Scripted(), [None], 101)
+    assert (row["p50_ms"], row["p99_ms"], row["frames_per_second"]["in turn"]) == pytest.approx((50, 99, 20))
+
+
+def test_a_gpu_is_also_timed_streamed_and_batched():
+    library = Library(OPTIONS | {"resolution": 64})
+    library.on_gpu = True
+    assert list(library.throughput([sample_frame(128, 72)] * 3)) == ["streamed", "batched"]

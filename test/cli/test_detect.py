@@ -1,0 +1,96 @@
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from vrf_perception import Detector
+from vrf_perception.cli import main
+from vrf_perception.datasets.flight import Flight
+from vrf_perception.imaging.media import FrameSource, VideoWriter, read_image, write_image
+
+FAST = ["--model", "mfa_yolo_n", "--resolution", "320", "--backend", "eager", "--device", "cpu"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (path := tmp_path / "frames").mkdir()
+    for name, frame in zip(("f2.JPG", "f10 é.png"), Flight(2, width=640, height=360, altitude=50, seed=3), strict=True):
+        write_image(path / name, frame.bgr)
+    return path
+
+
+def detect(capsys, *arguments):
+    status = main(["detect", *map(str, arguments), *FAST])
+    out, err = capsys.readouterr()
+    return status, [json.loads(line) for line in out.splitlines()], err
+
+
+def test_an_image_gives_the_librarys_boxes_and_an_annotated_copy(folder, tmp_path, capsys):
+    status, [line], _ = detect(capsys, folder / "f2.JPG", "-o", tmp_path / "out.png")
+    image = read_image(folder / "f2.JPG")
+    expected = Detector("mfa_yolo_n", 320, device="cpu", backend="eager")(image)
+    assert status == 0 and len(expected) > 3
+    np.testing.assert_allclose([found["xyxy"] for found in line["detections"]], expected.xyxy, atol=0.01)
+    assert line["detections"][0]["class"] == "car"
+    assert 0 < (read_image(tmp_path / "out.png") != image).any(2).mean() < 0.2
+
+
+def test_a_folder_goes_in_natural_order_past_a_corrupt_file(folder, tmp_path, capsys):
+    (folder / "f3.jpg").write_bytes(b"")
+    (folder / "._f2.JPG").write_bytes(b"resource fork")
+    status, lines, err = detect(capsys, folder, "-o", tmp_path / "out")
+    assert [line["file"] for line in lines] == ["f2.JPG", "f10 é.png"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["f10 é.png", "f2.JPG"]
+    assert status == 1 and "f3.jpg is not a readable image" in err
+
+
+def test_a_video_keeps_its_frames_and_rate(folder, tmp_path, capsys):
+    with VideoWriter(tmp_path / "in.mp4", 12) as video:
+        for frame in FrameSource(folder):
+            video.write(frame.bgr)
+        video.write(cv2.resize(frame.bgr, (320, 180)))
+    status, lines, _ = detect(capsys, tmp_path / "in.mp4", "-o", tmp_path / "out")
+    assert (status, [line["frame"] for line in lines]) == (0, [0, 1, 2])
+    written = FrameSource(tmp_path / "out" / "in.mp4")
+    assert (len(list(written)), written.fps) == (3, 12)
+
+
+def test_the_source_is_never_overwritten(folder, capsys):
+    before = (folder / "f2.JPG").read_bytes()
+    status, lines, err = detect(capsys, folder, "-o", folder)
+    assert (status, lines) == (1, []) and "exists" in err
+    assert (folder / "f2.JPG").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("gone.jpg", "does not exist"), ("notes.csv", "neither"), ("", "no images")]
+)
+def test_an_unusable_source_is_named(tmp_path, capsys, name, cause):
+    (tmp_path / "notes.csv").write_text("a,b")
+    status, _, err = detect(capsys, tmp_path / name)
+    assert status == 1 and cause in err
+
+
+def test_a_wheel_detects_outside_the_checkout_without_ros_or_extras(folder, tmp_path):
+    root, source, site = Path(__file__).parents[2], tmp_path / "source", tmp_path / "site"
+    for name in ("vrf_perception", "models", "config"):
+        shutil.copytree(root / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "setup.py", "README.md"):
+        shutil.copy(root / name, source)
+    subprocess.run([sys.executable, "-m", "build", "-wnx", source], check=True, capture_output=True)
+    zipfile.ZipFile(next(source.glob("dist/*.whl"))).extractall(site)
+    program = f"""
+import sys
+sys.modules.update(dict.fromkeys(["rclpy", "torchvision", "triton", "openvino", "onnx", "onnxruntime", "rosbags"]))
+import vrf_perception.cli as cli
+assert cli.__file__.startswith({str(site)!r})
+sys.exit(cli.main(["detect", {str(folder)!r}, "--resolution", "320"]))
+"""
+    result = subprocess.run([sys.executable, "-c", program], cwd=site, check=True, stdout=subprocess.PIPE)
+    assert [len(json.loads(line)["detections"]) > 3 for line in result.stdout.splitlines()] == [True, True]

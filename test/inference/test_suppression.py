@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vrf_perception.errors import InferenceError
+from vrf_perception.inference.selection import Candidates, select, shortlist, unpack
+from vrf_perception.inference.suppression import IOU, KEPT, UNDECIDED, suppress, suppress_in_graph
+
+
+def crowd(seed, count, spread):
+    random = np.random.default_rng(seed)
+    centre, size = random.uniform(0, spread, (count, 2)), random.uniform(8, 30, (count, 2))
+    return np.concatenate((centre - size / 2, centre + size / 2), 1).astype(np.float32)
+
+
+def chain(count):
+    """Each box overlaps the next and no other, so each verdict hangs on the one before."""
+    return np.array([[2 * i, 0, 2 * i + 10, 10] for i in range(count)], np.float32)
+
+
+def as_shortlist(boxes, logits):
+    return unpack(shortlist(torch.from_numpy(boxes)[None], torch.from_numpy(logits)[None]).numpy())[0]
+
+
+@given(st.integers(0, 1000), st.integers(0, 400), st.sampled_from([5, 40, 300]), st.sampled_from([0.3, 0.5, 0.7]))
+def test_both_forms_match_torchvision(seed, count, spread, iou):
+    ops = pytest.importorskip("torchvision.ops")
+    boxes = torch.from_numpy(crowd(seed, count, spread))
+    expected = np.isin(np.arange(count), ops.nms(boxes, -torch.arange(count).float(), iou).numpy())
+    np.testing.assert_array_equal(suppress(boxes.numpy(), iou), expected)
+    verdict = suppress_in_graph(boxes[None], iou)[0].numpy()
+    np.testing.assert_array_equal((verdict == KEPT)[verdict != UNDECIDED], expected[verdict != UNDECIDED])
+
+
+def test_a_chain_too_long_for_the_graph_is_finished_on_the_host():
+    boxes, logits = chain(40), np.linspace(3, 1, 40, dtype=np.float32)[:, None]
+    candidates = as_shortlist(boxes, logits)
+    assert (candidates.verdict == UNDECIDED).any()
+    np.testing.assert_array_equal(select(candidates, 0.5).xyxy, boxes[::2])
+
+
+@pytest.mark.parametrize("threshold", [0, 0.3, 0.99])
+def test_the_shortlist_selects_what_the_host_selects(threshold):
+    boxes, logits = crowd(1, 3000, 400), np.random.default_rng(1).normal(0, 2, (3000, 4)).astype(np.float32)
+    on_host, in_graph = select(Candidates(boxes, logits), threshold), select(as_shortlist(boxes, logits), threshold)
+    assert len(on_host) > 20
+    np.testing.assert_array_equal(in_graph.xyxy, on_host.xyxy)
+    np.testing.assert_array_equal(in_graph.scores, on_host.scores)
+
+
+def test_one_object_under_two_classes_is_one_box_with_both_scores():
+    found = select(Candidates(np.float32([[0, 0, 10, 10]] * 2), np.float32([[2, 0], [-1, 1]])), 0.5)
+    np.testing.assert_allclose(found.scores, [[0.8808, 0.5]], atol=1e-4)
+
+
+def test_boxes_of_one_view_do_not_suppress_each_other():
+    boxes = np.float32([[0, 0, 10, 10]] * 3)
+    assert suppress(boxes, IOU, np.array([0, 0, 1])).tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("prepare", [Candidates, as_shortlist])
+def test_one_nan_among_many_is_an_error(prepare):
+    boxes, logits = crowd(2, 6000, 600), np.zeros((6000, 2), np.float32)
+    logits[5555, 1] = np.nan
+    with pytest.raises(InferenceError, match="not finite"):
+        select(prepare(boxes, logits), 0.9)

@@ -1,0 +1,84 @@
+import dataclasses
+
+import pytest
+import safetensors.torch
+import torch
+
+from vrf_perception.errors import ConfigError
+from vrf_perception.networks.architecture import Architecture
+from vrf_perception.networks.checkpoint import Checkpoint, find_checkpoint, shipped_weights
+
+# What a version 1 file holds. Users keep such files, so this text never changes.
+VERSION_1 = {
+    "format": "vrf_perception",
+    "version": "1",
+    "architecture": '{"model": "mfa_yolo_n", "without": ["psap"], "dilations": [5, 3, 1], "offset_limit": null}',
+    "class_names": '["boat", "b\\u00f8je"]',
+    "threshold": "0.3",
+    "training": '{"steps": 7}',
+}
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return find_checkpoint("mfa_yolo_n", None)[0]
+
+
+def written(folder, metadata):
+    safetensors.torch.save_file({"x": torch.ones(2)}, path := folder / "a.safetensors", metadata)
+    return path
+
+
+def test_version_1_opens_and_is_what_is_written(tmp_path):
+    checkpoint = Checkpoint.load(written(tmp_path, VERSION_1))
+    assert checkpoint.architecture == Architecture("mfa_yolo_n", ("psap",), (5, 3, 1))
+    assert (checkpoint.class_names, checkpoint.threshold, checkpoint.training) == (("boat", "bøje"), 0.3, {"steps": 7})
+    checkpoint.save(tmp_path / "b.safetensors")
+    assert safetensors.safe_open(tmp_path / "b.safetensors", "pt").metadata() == VERSION_1
+
+
+def test_saving_keeps_every_tensor(shipped, tmp_path):
+    shipped.save(tmp_path / "copy.safetensors")
+    torch.testing.assert_close(Checkpoint.load(tmp_path / "copy.safetensors").tensors, shipped.tensors, atol=0, rtol=0)
+    assert [path.name for path in tmp_path.iterdir()] == ["copy.safetensors"]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "cause"),
+    [
+        (None, "not a vrf_perception checkpoint"),
+        (VERSION_1 | {"version": "2"}, "upgrade"),
+        (VERSION_1 | {"architecture": "{"}, "damaged metadata"),
+        (VERSION_1 | {"threshold": "7"}, "damaged metadata"),
+        (VERSION_1, "does not fit"),
+    ],
+)
+def test_a_foreign_or_damaged_file_is_named_as_such(tmp_path, metadata, cause):
+    with pytest.raises(ConfigError, match=cause):
+        Checkpoint.load(written(tmp_path, metadata)).network()
+
+
+def test_a_truncated_file_and_a_pickle_are_refused(tmp_path):
+    (tmp_path / "half").write_bytes(shipped_weights("mfa_yolo_n").read_bytes()[:100_000])
+    torch.save({"x": torch.ones(2)}, tmp_path / "best.pt")
+    for name in ("half", "best.pt"):
+        with pytest.raises(ConfigError, match="corrupt"):
+            Checkpoint.load(tmp_path / name)
+
+
+def test_non_finite_weights_are_refused(shipped):
+    tensors = shipped.tensors | {"head.level_scale": torch.tensor([1, torch.nan, 1])}
+    with pytest.raises(ConfigError, match="level_scale is not finite"):
+        dataclasses.replace(shipped, tensors=tensors).network()
+
+
+def test_a_model_without_weights_says_how_to_get_some():
+    with pytest.raises(ConfigError, match="vrf train DATA --model mfa_yolo_m"):
+        find_checkpoint("MFA-YOLO-m", None)
+
+
+def test_weights_name_their_own_model_and_refuse_another():
+    path = shipped_weights("mfa_yolo_n")
+    assert find_checkpoint(None, path)[0].architecture.model == "mfa_yolo_n"
+    with pytest.raises(ConfigError, match="holds mfa_yolo_n, not vrf_detr"):
+        find_checkpoint("vrf_detr", path)

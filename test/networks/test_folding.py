@@ -1,0 +1,48 @@
+import pytest
+import torch
+from torch import nn
+
+from vrf_perception.networks.checkpoint import find_checkpoint
+from vrf_perception.networks.folding import densify, fold
+from vrf_perception.networks.fusion import RepConv
+from vrf_perception.networks.lfm import LFM
+from vrf_perception.networks.portable import MatrixPool, TapMajorLFM, for_cpu, for_export
+
+REWRITES = {
+    "cpu": for_cpu,
+    "cuda": lambda network: densify(network, fixed=True),
+    "export": lambda network: for_export(network, torch.float32),
+}
+
+
+@pytest.mark.parametrize("target", REWRITES)
+@pytest.mark.parametrize("model", ["vrf_detr", "mfa_yolo_n"])
+@torch.no_grad()
+def test_rewrites_keep_the_function(model, target):
+    network = find_checkpoint(model, None)[0].network()
+    image = torch.rand(2, 3, 96, 128, generator=torch.Generator().manual_seed(0))
+    before, after = network.pyramid(image), REWRITES[target](fold(network)).pyramid(image)
+    torch.testing.assert_close(after, before, atol=2e-3, rtol=1e-3)
+    assert not any(isinstance(module, RepConv) for module in network.modules())
+
+
+def test_dense_depthwise_layers_train_like_grouped_ones():
+    torch.manual_seed(0)
+    layer, x = LFM(4, 6), torch.randn(2, 4, 8, 8)
+    grouped = torch.autograd.grad(layer(x).square().sum(), list(layer.parameters()))
+    dense = torch.autograd.grad(densify(layer)(x).square().sum(), list(layer.parameters()))
+    torch.testing.assert_close(dense, grouped, atol=1e-3, rtol=1e-3)
+
+
+@torch.no_grad()
+def test_tap_major_softmax_survives_large_activations():
+    torch.manual_seed(0)
+    layer, x = fold(LFM(4, 6, 2)), 1500 * torch.randn(1, 4, 8, 8)
+    expected = layer(x)
+    torch.testing.assert_close(TapMajorLFM(layer)(x), expected, atol=0.05, rtol=1e-3)
+
+
+@pytest.mark.parametrize("size", [(2, 3), (12, 20), (16, 16), (17, 61)])
+def test_matrix_pool_is_adaptive_average_pooling(size):
+    x = torch.randn(2, 3, *size)
+    torch.testing.assert_close(MatrixPool()(x), nn.AdaptiveAvgPool2d(16)(x))

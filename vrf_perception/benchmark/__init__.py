@@ -1,0 +1,1 @@
+"""Times the library and the node on the same frames."""
