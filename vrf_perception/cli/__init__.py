@@ -23,7 +23,6 @@ EXTRAS = {
     "openvino": "cpu",
     "onnx": "onnx",
     "onnxruntime": "onnx",
-    "pymap3d": "geo",
     **dict.fromkeys(("hotcoco", "motrics", "rosbags", "jinja2", "matplotlib"), "eval"),
 }
 

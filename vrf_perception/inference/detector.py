@@ -6,6 +6,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -65,6 +66,7 @@ class Detector:
         precision = settings.choose("precision", precision, settings.PRECISIONS)
         backend = settings.choose("backend", backend, settings.BACKENDS)
         device, target = str(device).strip().lower(), choose_device(device)
+        self.weights: Path | None
         checkpoint, self.weights = (
             (weights, None) if isinstance(weights, Checkpoint) else find_checkpoint(model, weights)
         )

@@ -39,7 +39,7 @@ def _uncut(xyxy: np.ndarray, tile: View) -> np.ndarray:
     height, width = tile.scaled
     seams = [tile.left > 0, tile.top > 0, tile.left + tile.width < width, tile.top + tile.height < height]
     clearance = np.concatenate((xyxy[:, :2], [tile.width, tile.height] - xyxy[:, 2:]), 1)
-    return (clearance[:, seams] > EDGE).all(1)
+    return clearance[:, seams].min(1, initial=np.inf) > EDGE
 
 
 def _too_large_for_tiles(xyxy: np.ndarray, whole: View, tile: View) -> np.ndarray:

@@ -18,7 +18,8 @@ class Architecture:
         model: one of `settings.MODELS`.
         without: the paper's modules to replace by its baseline's, from `VRFDETR.PARTS` or `MFAYOLO.PARTS`.
         dilations: the three rates of MSRF² or PSAP; None for the paper's best.
-        offset_limit: VRF-DETR only; bounds the decoder's sampling offsets, of which 4 reach the edge of the box.
+        offset_limit: VRF-DETR only; bounds the decoder's sampling offsets, of which 4 reach the edge of the box,
+            and normalises its position code.
     """
 
     model: str
