@@ -53,8 +53,8 @@ class ClassMap:
     def __init__(self, model_classes: Sequence[str], dataset: Dataset, criteria: Criteria) -> None:
         self.class_names = dataset.class_names or tuple(model_classes)
         self._threshold = criteria.threshold
-        keys = [_key(name) for name in self.class_names]
-        target = [keys.index(_key(name)) if _key(name) in keys else -1 for name in model_classes]
+        keys = [class_key(name) for name in self.class_names]
+        target = [keys.index(class_key(name)) if class_key(name) in keys else -1 for name in model_classes]
         unnamed = keys == [str(index) for index in range(len(keys))]
         if unnamed and max(target) < 0 and len(keys) <= len(target) and not criteria.mapping:
             log.warning("The data does not name its classes, so they are taken as: %s", ", ".join(model_classes))
@@ -89,12 +89,13 @@ class ClassMap:
         return rows[rows.class_id >= 0] if len(rows) else Results.empty()
 
 
-def _key(name: str) -> str:
+def class_key(name: str) -> str:
+    """What two spellings of one class name have in common."""
     return re.sub(r"[\s_-]+", " ", name.strip().casefold())
 
 
 def _index(name: str, names: Sequence[str], owner: str) -> int:
-    keys = [_key(known) for known in names]
-    if _key(name) not in keys:
+    keys = [class_key(known) for known in names]
+    if class_key(name) not in keys:
         raise ConfigError(f"the {owner} has no class {name!r}: choose from {', '.join(names)}")
-    return keys.index(_key(name))
+    return keys.index(class_key(name))

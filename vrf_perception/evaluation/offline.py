@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from tqdm import tqdm
 
 from vrf_perception.datasets.records import Dataset
@@ -49,16 +52,23 @@ def detect(
     class_map = ClassMap(detector.class_names, dataset, criteria)
     flight_threshold, is_video = detector.threshold, dataset.is_video
     results, tracks, sequence = [], [], None
+    waiting: deque[np.ndarray] = deque()
+
+    def pictures() -> Iterator[np.ndarray]:
+        for bgr in read_ahead(read_image(str(record.path)) for record in dataset):
+            waiting.append(bgr)
+            yield bgr
+
     detector.threshold = min(criteria.threshold, WEAKEST_SCORE)
     try:
-        pictures = read_ahead(read_image(str(record.path)) for record in dataset)
-        frames = zip(dataset, detector.stream(pictures), strict=True)
+        frames = zip(dataset, detector.stream(pictures()), strict=True)
         for record, found in tqdm(frames, "detecting", len(dataset), False, unit="frame", disable=not progress or None):
+            bgr = waiting.popleft()
             results.append(class_map.rows(found))
             if is_video:
                 if record.sequence != sequence:
                     tracker, sequence = Tracker(new_track_score=flight_threshold), record.sequence
-                followed = tracker.update(found[found.confidence >= WEAKEST_SCORE], record.frame / DEFAULT_FPS)
+                followed = tracker.update(found[found.confidence >= WEAKEST_SCORE], record.frame / DEFAULT_FPS, bgr)
                 tracks.append(class_map.objects(followed))
     finally:
         detector.threshold = flight_threshold

@@ -2,6 +2,7 @@
 
 import base64
 import importlib.resources
+import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import cv2
 import jinja2
 import numpy as np
+import PIL.Image
 
 from vrf_perception.errors import ConfigError
 from vrf_perception.evaluation.mistakes import Mistakes
@@ -78,9 +80,11 @@ def _worst_frames(evaluation: Evaluation, mistakes: Mistakes, pictures: Pictures
             continue
         scale = PICTURE_SIDE / max(picture.shape[:2])
         bgr = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        bgr = cv2.convertScaleAbs(bgr, alpha=0.65)  # dimmed, so that thin boxes stand out
         boxes = {"ignored": records[index].ignored} | mistakes.boxes(index)
         for outcome, xyxy in boxes.items():
             draw_boxes(bgr, (xyxy * scale).clip(-1, PICTURE_SIDE), COLOURS[outcome][::-1])
-        jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
+        jpeg = io.BytesIO()  # with full chroma, or thin lines would lose their colours
+        PIL.Image.fromarray(bgr[..., ::-1]).save(jpeg, "JPEG", quality=85, subsampling=0)
         counts = {outcome: len(xyxy) for outcome, xyxy in boxes.items()}
-        yield {"name": records[index].name, "jpeg": jpeg, "counts": counts}
+        yield {"name": records[index].name, "jpeg": jpeg.getvalue(), "counts": counts}

@@ -1,0 +1,153 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import bag_player
+import blob_node
+import numpy as np
+import pytest
+from node_probes import parameter
+from sample_data import write
+from sensor_msgs.msg import Image
+
+from vrf_perception.cli import main
+from vrf_perception.datasets import Dataset, Record
+from vrf_perception.datasets.flight import Flight
+from vrf_perception.evaluation.bags.sources import write_bag, write_dataset
+from vrf_perception.evaluation.bags.writing import new_bag
+from vrf_perception.ros import replay as replaying
+from vrf_perception.ros import replay_target
+from vrf_perception.ros.peer import Peer
+from vrf_perception.ros.process import NodeProcess
+
+LOWERED = ("threshold", "hypothesis_threshold", "new_track_score")
+
+
+@pytest.fixture(scope="module")
+def running():
+    parameters = {"threshold": 0.5, "tracking": True, "cameras": ["front"], "image_topic": "eo/image"}
+    with NodeProcess(parameters, command=blob_node.COMMAND) as process, Peer(process) as peer:
+        yield peer
+
+
+@pytest.fixture
+def attached(running, monkeypatch, capsys):
+    """Runs `vrf replay --attach` against the module's node, and gives its figures or its message."""
+    for name, value in running.process.environment.items():
+        monkeypatch.setenv(name, value)
+
+    def run(bag, *options):
+        status = main(["replay", str(bag), "--attach", "front", "--json", *map(str, options)])
+        printed = capsys.readouterr()
+        return printed.err if status else json.loads(printed.out)
+
+    return run
+
+
+def blob_bag(folder, frames=6, order=None, labelled=True, raw=False):
+    """A bright red blob that moves, and a blue one that is below the flight threshold and looks more green."""
+    records = []
+    for index in range(frames):
+        boxes = [(10 + index, 10, 50 + index, 40), (80, 70, 120, 100)]
+        bgr = blob_node.picture((*boxes[0], (0, 0, 250)), (*boxes[1], (30, 60, 0)), order=order)
+        path = write(folder / f"{index}.png", bgr)
+        truth = {"xyxy": np.array(boxes, float), "class_id": np.array([2, 0]), "track_id": np.array([4, 5])}
+        records.append(Record(str(index), path, 160, 120, **truth, sequence="s", frame=index + 1))
+    with new_bag(folder / "bag", raw) as bag:
+        write_dataset(bag, Dataset("blobs", "test", blob_node.CLASSES if labelled else (), records), fps=20)
+    return folder / "bag"
+
+
+def settings(peer):
+    return [parameter(peer, name) for name in LOWERED]
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_lockstep_scores_every_hypothesis_and_leaves_the_node_as_it_was(attached, running, tmp_path, raw):
+    before = settings(running)
+    figures = attached(blob_bag(tmp_path, raw=raw))
+    assert (figures["replay"]["answered"], figures["replay"]["dropped"]) == (6, 0)
+    assert figures["coco"]["AP"] == 100
+    assert figures["tracking"]["MOTA"] == 50  # the faint blob starts no track, as in flight
+    assert "streaming" not in figures
+    assert settings(running) == before
+
+
+def test_real_time_counts_what_a_slow_node_drops(attached, tmp_path):
+    bag = blob_bag(tmp_path, frames=20, order=blob_node.SLOW)
+    figures = attached(bag, "--realtime", "--html", tmp_path / "r.html", "--save-lines", tmp_path / "lines")
+    replay = figures["replay"]
+    assert replay["answered"] + replay["dropped"] == 20 and replay["drop_rate"] >= 40
+    assert replay["latency_ms"]["p50"] >= 1000 * blob_node.SLOW_SECONDS
+    assert figures["coco"]["AR500"] == pytest.approx(100 - replay["drop_rate"])
+    assert figures["streaming"]["coco"]["AP"] < 80
+    lines = [json.loads(line) for line in (tmp_path / "lines").read_text().splitlines()]
+    assert sum(line["detections"] is None for line in lines) == replay["dropped"]
+    assert all(f'alt="{name}' in (tmp_path / "r.html").read_text() for name in ("Latency", "Confusion"))
+
+
+def test_without_ground_truth_the_node_runs_as_it_flies(attached, tmp_path):
+    figures = attached(blob_bag(tmp_path, labelled=False), "--save-lines", tmp_path / "lines")
+    assert "coco" not in figures and figures["detections_by_class"] == {"red": 6}
+    first = json.loads((tmp_path / "lines").read_text().splitlines()[0])
+    assert first["detections"] == [{"class": "red", "score": 0.9804, "xyxy": [10, 10, 50, 40]}]
+    assert first["latency_ms"] > 0
+
+
+def test_a_frame_that_the_node_cannot_read_is_counted_and_does_not_stall_lockstep(attached, tmp_path, caplog):
+    write(tmp_path / "images" / "0.png", blob_node.picture())
+    write(tmp_path / "images" / "1.png", blob_node.picture(size=(9000, 8)))
+    write_bag(str(tmp_path / "images"), tmp_path / "wide")
+    assert attached(tmp_path / "wide")["replay"]["failed"] == 1
+    assert "could not read 1 frames" in caplog.text
+
+
+def test_ros2_bag_play_can_send_the_frames(attached, tmp_path, monkeypatch):
+    write(tmp_path / "bin" / "ros2", f'#!/bin/sh\nexec "{sys.executable}" "{bag_player.__file__}" "$@"\n').chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(replaying, "PLAYER_DELAY_SECONDS", 1)
+    figures = attached(blob_bag(tmp_path), "--ros2-bag-play", "--rate", 0.5)
+    assert figures["replay"]["frames"] == 6 and figures["replay"]["answered"] > 0
+    assert figures["coco"]["AR500"] == pytest.approx(100 - figures["replay"]["drop_rate"], abs=0.01)
+    assert figures["replay"]["latency_ms"]["p50"] > 0 and "streaming" in figures
+
+
+def test_a_terminated_replay_gives_the_thresholds_back(attached, running, tmp_path):
+    before, bag = settings(running), blob_bag(tmp_path, frames=200, order=blob_node.SLOW)
+    with subprocess.Popen([sys.executable, "-m", "vrf_perception.cli", "replay", bag, "--attach", "front"]) as process:
+        running.wait_for(lambda: settings(running) != before, "the replay to start")
+        process.send_signal(signal.SIGTERM)
+    assert process.returncode == 130
+    assert settings(running) == before
+
+
+def test_a_live_camera_and_an_absent_node_are_refused(attached, running, tmp_path, monkeypatch):
+    bag, camera = blob_bag(tmp_path), running.node.create_publisher(Image, "/front/eo/image", 1)
+    try:
+        assert "a camera publishes on /front/eo/image" in attached(bag)
+    finally:
+        running.destroy(running.node.destroy_publisher, camera)
+    monkeypatch.setattr(replay_target, "DISCOVERY_SECONDS", 0.1)
+    assert "a detector node in /back" in attached(bag, "--attach", "back")
+    assert "--model is for a node that the replay starts" in attached(bag, "--model", "vrf_detr")
+
+
+def test_a_sequence_through_bag_and_replay_scores_as_it_does_offline(tmp_path, capfd):
+    lines = []
+    for number, frame in enumerate(Flight(frames=6, fps=30, width=512, height=288, altitude=35), 1):
+        write(tmp_path / "data" / "sequences" / "flight" / f"{number:07d}.jpg", frame.bgr)
+        for track, (x, y, right, bottom) in zip(frame.truth.track_id, frame.truth.xyxy, strict=True):
+            lines.append(f"{number},{track},{x},{y},{right - x},{bottom - y},1,4,0,0")
+    write(tmp_path / "data" / "annotations" / "flight.txt", "\n".join(lines))
+    assert main(["bag", str(tmp_path / "data"), str(tmp_path / "bag")]) == 0
+    capfd.readouterr()
+    figures, model = [], ["--model", "mfa_yolo_n", "--resolution", "512", "--backend", "eager", "--precision", "fp32"]
+    for command in (["evaluate", str(tmp_path / "data")], ["replay", str(tmp_path / "bag")]):
+        assert main([*command, *model, "--json"]) == 0
+        figures.append(json.loads(capfd.readouterr().out))
+    offline, live = figures
+    assert live["replay"]["answered"] == 6 and offline["coco"]["AP50"] > 70 and offline["tracking"]["IDF1"] > 50
+    for name in ("coco", "visdrone", "ultralytics", "tracking"):
+        assert live[name] == pytest.approx(offline[name], abs=0.1)
