@@ -1,6 +1,7 @@
 """Starts the detector node, and starts it again if it fails."""
 
 import contextlib
+import sys
 from pathlib import Path
 
 from ament_index_python.packages import get_package_share_path
@@ -65,9 +66,12 @@ def start(context):
     def on_exit(event, context):
         """Bad settings at the first start stay bad. Later they may be a GPU that has not come back yet."""
         exits.append(event.returncode)
-        if exits == [EXIT_BAD_CONFIGURATION]:
-            return EmitEvent(event=ShutdownProcess(process_matcher=matches_action(event.action)))
-        return None
+        if exits != [EXIT_BAD_CONFIGURATION]:
+            return None
+        if any(Path(word).name == Path(__file__).name for word in sys.argv):
+            raise RuntimeError("the detector refused to start: see its message above")  # launch exits with 1
+        # Included in a larger stack, which must keep running.
+        return EmitEvent(event=ShutdownProcess(process_matcher=matches_action(event.action)))
 
     detector = Node(
         package="vrf_perception",

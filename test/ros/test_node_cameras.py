@@ -1,7 +1,10 @@
 """Cameras that start late, restart, flood, stall or send rubbish."""
 
 import contextlib
+import os
 import statistics
+import subprocess
+import sys
 import threading
 import time
 
@@ -20,14 +23,28 @@ from vrf_perception.ros.client import CameraClient
 from vrf_perception.ros.messages import byte_array, make_header
 from vrf_perception.ros.peer import Peer
 from vrf_perception.ros.process import NodeProcess
+from vrf_perception.ros.transport import PROFILE_VARIABLES
 
 BOX = (10, 20, 50, 40, (0, 0, 255))
-CAMERAS = ["fast", "slow", "dead", "restarts", "jpeg", "rubbish", "large", "mute", "text", "loops", "/rig/sideways"]
+CAMERAS = [
+    "fast",
+    "slow",
+    "dead",
+    "restarts",
+    "jpeg",
+    "rubbish",
+    "large",
+    "mute",
+    "text",
+    "loops",
+    "lossy",
+    "/rig/sideways",
+]
 
 
 @pytest.fixture(scope="module")
 def peer():
-    parameters = {"cameras": CAMERAS, "rotation": [0] * 10 + [90], "frame_timeout": 0.5}
+    parameters = {"cameras": CAMERAS, "rotation": [0] * 11 + [90], "frame_timeout": 0.5}
     with NodeProcess(parameters, command=blob_node.COMMAND) as process, Peer(process) as peer:
         yield peer
 
@@ -143,6 +160,29 @@ def test_silence_is_an_error_that_says_why(peer):
         report, _ = status(peer, f"/{camera}/image_raw", lambda one, _, words=words: words[-1] in one.message)
         assert report.level == DiagnosticStatus.ERROR and words[0] in report.message
         assert "debug_image" not in report.message
+
+
+def test_a_camera_without_the_profile_that_loses_its_large_frames_is_told_the_cure(peer):
+    program = """
+import time, rclpy, rclpy.qos
+from sensor_msgs.msg import Image
+rclpy.init()
+node = rclpy.create_node("lossy")
+publisher = node.create_publisher(Image, "/lossy/image_raw", rclpy.qos.qos_profile_sensor_data)
+for side in [2000, 8] * 1000:
+    frame = Image(width=side, height=side, step=3 * side, encoding="bgr8")
+    frame.data.frombytes(bytes(3 * side * side))
+    publisher.publish(frame)
+    time.sleep(0.03)
+"""
+    environment = os.environ | peer.process.environment
+    environment = {name: value for name, value in environment.items() if name not in PROFILE_VARIABLES}
+    with subprocess.Popen([sys.executable, "-c", program], env=environment) as camera:
+        try:
+            report, values = status(peer, "/lossy/image_raw", lambda one, _: "some frames are lost" in one.message)
+        finally:
+            camera.terminate()
+    assert report.level == DiagnosticStatus.WARN and "fastdds.xml" in report.message and int(values["lost"]) > 0
 
 
 def test_zero_stamps_and_a_looping_bag_are_answered_with_their_own_stamps(peer):

@@ -35,6 +35,13 @@ def test_bad_configuration_is_one_clear_line_and_a_non_zero_exit(arguments, word
         assert words in node.output and len(node.output.splitlines()) == 1
 
 
+def test_a_missing_ros_package_is_one_line_that_points_to_the_doctor():
+    program = "import sys; sys.modules['vision_msgs.msg'] = None; import vrf_perception.ros.__main__"
+    with NodeProcess(command=[sys.executable, "-c", program]) as node:
+        assert node.process.wait(PATIENCE) == EXIT_BAD_CONFIGURATION
+        assert "vision_msgs" in node.output and "vrf doctor" in node.output and len(node.output.splitlines()) == 1
+
+
 def test_a_client_reports_why_its_node_exited():
     with (
         pytest.raises(NodeError, match="exited with 2: this detector cannot be built"),

@@ -45,7 +45,7 @@ class Camera:
     def __init__(self, ports: Ports, submit: Callable[[Job], bool]) -> None:
         self.ports, self._submit = ports, submit
         self.health = Health()
-        self.intake = Intake(ports.node, ports.image_topic, self._on_frame)
+        self.intake = Intake(ports.node, ports.image_topic, self._on_frame, self.health.count_lost)
         self._detections = ports.publisher(Detection2DArray, "detections")
         self._timing = ports.publisher(FrameTiming, "timing")
         self.stages: list[Stage] = [*targets.create_stages(ports), DebugImage(ports)]

@@ -1,4 +1,4 @@
-"""Detection2DArray as CDR bytes, which for hundreds of objects is some fifty times as fast as message objects.
+"""Detection2DArray as CDR bytes, since building hundreds of message objects would take longer than the network.
 
 Offsets and alignment count from the end of the four-byte encapsulation header.
 """

@@ -17,7 +17,7 @@ from vision_msgs.msg import Detection2DArray, LabelInfo
 from vrf_msgs.msg import FrameTiming
 from vrf_perception.detections import Detections
 from vrf_perception.evaluation.bags.cdr import parse_boxes, stamp_of
-from vrf_perception.ros.messages import LATCHED_QOS, image_message, make_header, nanoseconds
+from vrf_perception.ros.messages import LATCHED_QOS, NO_PUBLISHER_EVENTS, image_message, make_header, nanoseconds
 from vrf_perception.ros.peer import TIMEOUT, Peer
 from vrf_perception.ros.process import NodeError, NodeProcess
 
@@ -77,7 +77,10 @@ class CameraClient:
         self.disconnect()
         reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
         self._publisher = self.peer.node.create_publisher(
-            message_type, self.image_topic, QoSProfile(depth=1, reliability=reliability)
+            message_type,
+            self.image_topic,
+            QoSProfile(depth=1, reliability=reliability),
+            event_callbacks=NO_PUBLISHER_EVENTS,
         )
         self._await_labels(timeout)
         self.peer.wait_for(self._is_followed, f"a detector node to subscribe to {self.image_topic}", timeout)

@@ -132,8 +132,7 @@ def check_ros() -> Iterator[Finding]:
 
 def check_profile() -> Iterator[Finding]:
     """Whether a camera started from this shell could send large frames."""
-    variable = transport.profile_variable()
-    fix = f"where the camera is started, export {variable}={transport.profile_path()}"
+    variable, fix = transport.profile_variable(), transport.cure_for_loss()
     # Kilted still reads the older variable; older releases know only that one.
     path = os.environ.get(variable) or os.environ.get(transport.PROFILE_VARIABLES[1])
     if not path:

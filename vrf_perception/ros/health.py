@@ -11,6 +11,7 @@ import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 
 from vrf_perception.ros.stage import ERROR, OK, WARN, Status
+from vrf_perception.ros.transport import cure_for_loss
 
 WINDOW_SECONDS = 5.0
 _WINDOW_FRAMES = 1000
@@ -21,11 +22,12 @@ class Health:
     """Written by the executor's thread and the worker's. Times are those of `time.monotonic`."""
 
     def __init__(self) -> None:
-        self.received = self.processed = self.dropped = self.failed = self.time_jumps = 0
+        self.received = self.processed = self.dropped = self.lost = self.failed = self.time_jumps = 0
         self._lock = threading.Lock()
         self._arrivals: deque[float] = deque(maxlen=_WINDOW_FRAMES)
         self._answers: deque[tuple[float, Mapping[str, float]]] = deque(maxlen=_WINDOW_FRAMES)
-        self._failure, self._failed_at = "", float("-inf")
+        self._failure = ""
+        self._failed_at = self._lost_at = float("-inf")
         self._arrived_at = self._answered_at = self._started_at = time.monotonic()
 
     def start(self) -> None:
@@ -46,6 +48,10 @@ class Health:
             self._answered_at = time.monotonic()
             self._answers.append((self._answered_at, times_ms))
 
+    def count_lost(self, frames: int) -> None:
+        self.lost += frames
+        self._lost_at = time.monotonic()
+
     def count_failure(self, cause: str) -> None:
         with self._lock:
             self.failed += 1
@@ -62,6 +68,7 @@ class Health:
                 "received": self.received,
                 "processed": self.processed,
                 "dropped": self.dropped,
+                "lost": self.lost,
                 "failed": self.failed,
                 "time_jumps": self.time_jumps,
                 "last_failure": self._failure,
@@ -76,6 +83,8 @@ class Health:
             return Status(ERROR, f"frames arrive but none is answered: {cause}", values)
         if now - self._failed_at < WINDOW_SECONDS:
             return Status(WARN, f"a frame failed: {self._failure}", values)
+        if now - self._lost_at < WINDOW_SECONDS:
+            return Status(WARN, f"some frames are lost in transport; {cure_for_loss()}", values)
         if self._arrived_at == self._started_at:
             return Status(WARN, "waiting for the first frame", values)
         if abs(values.get("age_ms_p50", 0)) > _OTHER_CLOCK_MS:

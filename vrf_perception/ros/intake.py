@@ -8,12 +8,8 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 
-from vrf_perception.ros.transport import profile_path, profile_variable
-
-try:
-    from rclpy.event_handler import SubscriptionEventCallbacks
-except ImportError:  # Humble
-    from rclpy.qos_event import SubscriptionEventCallbacks
+from vrf_perception.ros.messages import only_lost_messages
+from vrf_perception.ros.transport import cure_for_loss
 
 IMAGE_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
 
@@ -31,10 +27,14 @@ class Offer:
 
 
 class Intake:
-    """Calls `on_frame` with each frame of `topic` or, while that has no publisher, of `topic`/compressed."""
+    """Calls `on_frame` with each frame of `topic` or, while that has no publisher, of `topic`/compressed.
 
-    def __init__(self, node: Node, topic: str, on_frame: Callable[[Any], None]) -> None:
+    `on_lost` is called with the number of best-effort frames that the middleware has found to be missing.
+    """
+
+    def __init__(self, node: Node, topic: str, on_frame: Callable[[Any], None], on_lost: Callable[[int], None]) -> None:
         self._node, self._topic, self._on_frame = node, topic, on_frame
+        self._on_lost = lambda event: on_lost(event.total_count_change)
         self._publishers: dict[bytes, Offer] = {}  # oldest first
         self._subscription: Any = None
         # Until there is a publisher: one that matches this would be followed in just this way, so it loses no frame.
@@ -55,7 +55,7 @@ class Intake:
         if self._publishers:
             return (
                 f"no frames from the publisher of {self.offer}: it has stalled, or its frames are lost in transport;"
-                f" for that, start the camera with the DDS profile: {profile_variable()}={profile_path()}"
+                f" for that, {cure_for_loss()}"
             )
         if others := self._node.get_publishers_info_by_topic(self._topic):
             return f"{self._topic} carries {others[0].topic_type}, not an Image or a CompressedImage"
@@ -84,13 +84,12 @@ class Intake:
         self.close()
         # Reliable where it is offered: best effort loses a whole frame with any one of its fragments.
         reliability = ReliabilityPolicy.RELIABLE if offer.reliable else ReliabilityPolicy.BEST_EFFORT
-        self._subscription = self._node.create_subscription(
-            offer.message_type,
-            offer.topic,
-            self._on_frame,
-            QoSProfile(depth=1, reliability=reliability),
-            event_callbacks=SubscriptionEventCallbacks(use_default_callbacks=False),  # a mismatch is ours to mend
-        )
+        arguments = offer.message_type, offer.topic, self._on_frame, QoSProfile(depth=1, reliability=reliability)
+        try:
+            events = only_lost_messages(None if offer.reliable else self._on_lost)
+            self._subscription = self._node.create_subscription(*arguments, event_callbacks=events)
+        except RuntimeError:  # not every middleware reports lost messages
+            self._subscription = self._node.create_subscription(*arguments, event_callbacks=only_lost_messages(None))
         if offer != self.offer:
             self._node.get_logger().info(f"listening to {offer}")
         self.offer = offer

@@ -61,18 +61,19 @@ def main(**node_options: Any) -> int:
     transport.keep_frame_memory()
     os.environ.update(transport.profile_environment())
 
-    import rclpy
-    from rclpy.signals import SignalHandlerOptions
+    try:
+        import rclpy
+        from rclpy.signals import SignalHandlerOptions
 
-    from vrf_perception.ros.node import DetectorNode
-
+        from vrf_perception.ros.node import DetectorNode
+    except ImportError as error:
+        return _refuse(f"{error}: `vrf doctor` prints the fix")
     try:
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
         node = DetectorNode(**node_options)
     except (ConfigError, RuntimeError) as error:  # rclpy raises the latter for arguments that it cannot parse
-        print(f"detector_node: {' '.join(str(error).split())}", file=sys.stderr)
         rclpy.try_shutdown()
-        return EXIT_BAD_CONFIGURATION
+        return _refuse(str(error))
     try:
         _run(node, stop)
     finally:
@@ -80,6 +81,11 @@ def main(**node_options: Any) -> int:
         node.destroy_node()
         rclpy.try_shutdown()
     return stop.code or 0
+
+
+def _refuse(problem: str) -> int:
+    print(f"detector_node: {' '.join(problem.split())}", file=sys.stderr)
+    return EXIT_BAD_CONFIGURATION
 
 
 def _run(node: Any, stop: _Exit) -> None:

@@ -1,6 +1,8 @@
 """Conversions between ROS messages and arrays, and the node's quality-of-service settings."""
 
 import array
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from builtin_interfaces.msg import Time
@@ -10,9 +12,20 @@ from std_msgs.msg import Header
 
 from vrf_perception.imaging.encodings import decode_compressed, decode_raw
 
+try:
+    from rclpy.event_handler import PublisherEventCallbacks, SubscriptionEventCallbacks
+except ImportError:  # Humble
+    from rclpy.qos_event import PublisherEventCallbacks, SubscriptionEventCallbacks
+
+# Each default handler of QoS events lengthens every wait of the executor, and the other end logs a mismatch too.
+NO_PUBLISHER_EVENTS = PublisherEventCallbacks(use_default_callbacks=False)
 # Reliable, so that subscribers of either reliability match.
 OUTPUT_QOS = QoSProfile(depth=10)
 LATCHED_QOS = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+def only_lost_messages(callback: Callable[[Any], None] | None) -> SubscriptionEventCallbacks:
+    return SubscriptionEventCallbacks(message_lost=callback, use_default_callbacks=False)
 
 
 def nanoseconds(stamp: Time) -> int:

@@ -32,10 +32,6 @@ def _rotation(name: str, value: Any) -> int:
     return degrees
 
 
-def _class_name(name: str, value: Any) -> str:
-    return str(value).strip()  # ROS reads a class called 1 as a number
-
-
 # fmt: off
 PARAMETERS = (
     Setting("model", "auto", optional(one_of(settings.MODELS)),
@@ -49,7 +45,7 @@ PARAMETERS = (
     Setting("tiles", 1, whole, "Tiles along the frame's long side; 1 is no tiling", settings.TILES_RANGE, True),
     Setting("threshold", "auto", optional(number),
             "The lowest score published; auto is the checkpoint's own", (0.0, 1.0), True),
-    Setting("classes", "", several(_class_name), "The classes to publish; empty is all", live=True),
+    Setting("classes", "", several(text), "The classes to publish; empty is all", live=True),
     Setting("hypothesis_threshold", 0.2, number,
             "The lowest score of an object's further classes; 0 lists every class", (0.0, 1.0), True),
     Setting("class_id_format", "name", one_of(("name", "index")),

@@ -35,9 +35,9 @@ class Setting:
 
 
 def text(name: str, value: Any) -> str:
-    if not isinstance(value, str):
+    if type(value) not in (str, int):  # ROS reads a name such as 1 as a number
         raise ConfigError(f"{name} must be text, not {value!r}")
-    return value.strip()
+    return str(value).strip()
 
 
 def flag(name: str, value: Any) -> bool:

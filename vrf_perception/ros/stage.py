@@ -12,7 +12,7 @@ from rclpy.qos import QoSProfile
 from std_msgs.msg import Header
 
 from vrf_perception.detections import Detections
-from vrf_perception.ros.messages import OUTPUT_QOS
+from vrf_perception.ros.messages import NO_PUBLISHER_EVENTS, OUTPUT_QOS
 
 OK, WARN, ERROR = range(3)
 
@@ -68,7 +68,9 @@ class Ports:
         return name if name.startswith("~") else posixpath.join(self.namespace, name)
 
     def publisher(self, message_type: type, name: str, qos: QoSProfile = OUTPUT_QOS) -> Publisher:
-        publisher: Publisher = self.node.create_publisher(message_type, self.topic(name), qos)
+        publisher: Publisher = self.node.create_publisher(
+            message_type, self.topic(name), qos, event_callbacks=NO_PUBLISHER_EVENTS
+        )
         self._destructors.append(lambda: self.node.destroy_publisher(publisher))
         return publisher
 

@@ -32,6 +32,10 @@ def profile_variable() -> str:
     return PROFILE_VARIABLES[0] if versions and versions[0] >= 9 else PROFILE_VARIABLES[1]
 
 
+def cure_for_loss() -> str:
+    return f"start the camera with the DDS profile: export {profile_variable()}={profile_path()}"
+
+
 def has_room_for_segment() -> bool:
     return SHARED_MEMORY.is_dir() and shutil.disk_usage(SHARED_MEMORY).free >= 2 * SEGMENT_BYTES
 
