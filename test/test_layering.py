@@ -35,7 +35,11 @@ def imports():
 
 
 def test_imports_point_down(imports):
-    own = [(file, part, name[1]) for file, part, name in imports if name[0] == "vrf_perception" and name[1] != part]
+    own = [
+        (file, part, name[1])
+        for file, part, name in imports
+        if name[0] == "vrf_perception" and name[1:2] not in ([], [part])
+    ]
     assert len(own) > 100
     assert [(file, part, target) for file, part, target in own if LEVEL[target] >= LEVEL[part]] == []
 

@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 141
         problem = str(error)
     except ModuleNotFoundError as error:
-        if error.name == "rclpy":
+        if error.name == "rclpy" or str(error.name).endswith(("_msgs", "_interfaces", ".msg")):
             problem = "this needs ROS 2: source its setup.bash, or run `make setup` and use scripts/in-env"
         elif error.name in EXTRAS:
             problem = f"{error.name} is missing: in the checkout, run pip install '.[{EXTRAS[error.name]}]'"
