@@ -2,6 +2,7 @@
 
 import io
 import json
+import threading
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ from vrf_perception.networks.folding import fold
 from vrf_perception.networks.portable import for_export
 
 OPSET = 17
+_tracing = threading.Lock()  # the exporter keeps its state in globals, and a node builds on two threads
 
 
 class Standalone(nn.Module):
@@ -40,7 +42,7 @@ class Standalone(nn.Module):
 def trace(module: nn.Module, example: Tensor, name: str, outputs: Sequence[str]) -> bytes:
     """By tracing, which takes a second, and is the one exporter that every supported torch has."""
     file = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad():
+    with _tracing, warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # that shapes become constants, which is the purpose
         torch.onnx.utils.export(
             module.eval(),
