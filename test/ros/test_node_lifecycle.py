@@ -61,7 +61,7 @@ def test_100_rounds_of_the_lifecycle_leak_no_thread_and_no_model():
         context.init(args=[])
         overrides = [Parameter(name, value=value) for name, value in small.items()]
         node = DetectorNode(make_detector, context=context, parameter_overrides=overrides)
-        gc.freeze()  # as the executable does: each cleanup collects garbage
+        gc.freeze()  # or each cleanup's collection walks the whole test session
         try:
             counts = []
             for _ in range(100):

@@ -103,8 +103,7 @@ def _run(node: Any, stop: _Exit) -> None:
         if node.trigger_configure() != success or node.trigger_activate() != success:
             stop.request(EXIT_BAD_CONFIGURATION)
             return
-    gc.collect()
-    gc.freeze()  # or each full collection walks all of torch's objects, and a frame waits a tenth of a second
+    gc.collect()  # now, or the full collection that torch's import has made due would hold up a frame
 
     executor = DetectorExecutor()
     executor.add_node(node)

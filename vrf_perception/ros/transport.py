@@ -62,7 +62,8 @@ def loopback_environment(domain_id: int) -> dict[str, str]:
     """The variables that keep a process on this machine, in the given domain."""
     variables = {"ROS_DOMAIN_ID": str(domain_id), "ROS_STATIC_PEERS": "", "ROS_DISCOVERY_SERVER": ""}
     if os.environ.get("ROS_DISTRO") == "humble":
-        return variables | {"ROS_LOCALHOST_ONLY": "1"}
+        profiles = {name: "" for name in PROFILE_VARIABLES if name in os.environ}  # they would not be confined
+        return variables | profiles | {"ROS_LOCALHOST_ONLY": "1"}
     return variables | {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"} | profile_environment()
 
 
