@@ -29,9 +29,10 @@
   <exec_depend>vision_msgs</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
 
-  <!-- torch and safetensors come from pip, so that rosdep never replaces a vendor's torch. -->
+  <!-- torch, safetensors and pymap3d come from pip, so that rosdep never replaces a vendor's torch. -->
   <exec_depend>python3-numpy</exec_depend>
   <exec_depend>python3-opencv</exec_depend>
+  <exec_depend>python3-pil</exec_depend>
   <exec_depend>python3-scipy</exec_depend>
   <exec_depend>python3-tqdm</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
