@@ -84,6 +84,14 @@ def test_coco_layouts(tmp_path, annotations, image):
         assert (data.records[0].area.tolist(), data.records[0].ignored_class.tolist()) == ([900, 1250], [0])
 
 
+def test_coco_categories_of_one_name_are_one_class_and_a_note_is_no_annotation(tmp_path):
+    categories = [{"id": 0, "name": "car"}, {"id": 3, "name": "car "}, {"id": 6, "name": "bus"}]
+    write(tmp_path / "images" / "a.jpg"), write(tmp_path / "annotations" / "README.txt", "Hello, world")
+    write(tmp_path / "annotations" / "set.json", coco_json(categories=categories))
+    assert read_dataset(tmp_path).class_names == ("car", "bus")
+    assert_scene(read_dataset(tmp_path))
+
+
 def test_coco_never_takes_another_splits_image_of_the_same_name(tmp_path):
     write(tmp_path / "train" / "a.jpg")
     with pytest.raises(DataError, match=r"lists a\.jpg"):
@@ -159,6 +167,8 @@ def test_a_photo_turned_by_exif_has_its_upright_size(tmp_path):
         ({"annotations": [{"image_id": 8, "category_id": 3, "bbox": [1, 1, 1, 1]}]}, "annotation 1 needs"),
         ({"annotations": [{"image_id": 7, "category_id": 3, "bbox": [1, 1, -1, 1]}]}, "annotation 1 needs"),
         ({"images": [{"id": 7}]}, "'file_name' is missing"),
+        ({"categories": [{"id": float("inf"), "name": "car"}]}, "is not COCO ground truth"),
+        ({"categories": [{"id": 3, "name": None}]}, "a category has no name"),
     ],
 )
 def test_bad_coco_is_explained(tmp_path, changes, message):

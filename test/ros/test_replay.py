@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -27,7 +28,7 @@ LOWERED = ("threshold", "hypothesis_threshold", "new_track_score")
 
 @pytest.fixture(scope="module")
 def running():
-    parameters = {"threshold": 0.5, "tracking": True, "cameras": ["front"], "image_topic": "eo/image"}
+    parameters = {"threshold": 0.5, "tracking": True, "cameras": ["front"], "image_topic": "eo/compressed"}
     with NodeProcess(parameters, command=blob_node.COMMAND) as process, Peer(process) as peer:
         yield peer
 
@@ -85,7 +86,9 @@ def test_real_time_counts_what_a_slow_node_drops(attached, tmp_path):
     assert figures["streaming"]["coco"]["AP"] < 80
     lines = [json.loads(line) for line in (tmp_path / "lines").read_text().splitlines()]
     assert sum(line["detections"] is None for line in lines) == replay["dropped"]
-    assert all(f'alt="{name}' in (tmp_path / "r.html").read_text() for name in ("Latency", "Confusion"))
+    page = (tmp_path / "r.html").read_text()
+    shown = [int(name) for name in re.findall(r'alt="(\d+) with its boxes', page)]
+    assert 'alt="Latency' in page and shown and all(lines[index]["detections"] for index in shown)
 
 
 def test_without_ground_truth_the_node_runs_as_it_flies(attached, tmp_path):
@@ -124,9 +127,9 @@ def test_a_terminated_replay_gives_the_thresholds_back(attached, running, tmp_pa
 
 
 def test_a_live_camera_and_an_absent_node_are_refused(attached, running, tmp_path, monkeypatch):
-    bag, camera = blob_bag(tmp_path), running.node.create_publisher(Image, "/front/eo/image", 1)
+    bag, camera = blob_bag(tmp_path), running.node.create_publisher(Image, "/front/eo/compressed", 1)
     try:
-        assert "a camera publishes on /front/eo/image" in attached(bag)
+        assert "a camera publishes on /front/eo/compressed" in attached(bag)
     finally:
         running.destroy(running.node.destroy_publisher, camera)
     monkeypatch.setattr(replay_target, "DISCOVERY_SECONDS", 0.1)

@@ -39,6 +39,8 @@ def run(args: argparse.Namespace) -> None:
         raise ConfigError(f"--{next(iter(parameters))} is for a node that the replay starts itself")
     with Bag(args.truth or args.bag) as described, Bag(args.bag) as bag:
         truth = read_truth(described)
+        if args.truth and not (truth and truth[0].labelled):
+            raise ConfigError(f"{args.truth} has no /ground_truth topic")
         if args.recorded is not None:
             evaluation = evaluate_recording(bag, truth, criteria, args.recorded, args.image_topic)
         else:

@@ -36,7 +36,7 @@ def read(file: Path) -> Dataset:
         return _dataset(file, content)
     except DataError:
         raise
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
         raise DataError(f"{file} is not COCO ground truth, with images, annotations and categories: {cause}") from None
 
@@ -53,7 +53,13 @@ def _read_only_one(candidates: list[Path]) -> Dataset:
 
 def _dataset(file: Path, content: dict[str, Any]) -> Dataset:
     categories = sorted(content["categories"], key=lambda category: int(category["id"]))
-    class_of = {category["id"]: index for index, category in enumerate(categories)}
+    named = {
+        category["id"]: "" if category["name"] is None else str(category["name"]).strip() for category in categories
+    }
+    if not all(named.values()):
+        raise DataError(f"{file}: a category has no name")
+    class_names = tuple(dict.fromkeys(named.values()))  # Roboflow may list a class a second time, as its own parent
+    class_of = {category: class_names.index(name) for category, name in named.items()}
     rows: dict[Any, list[list[float]]] = {image["id"]: [] for image in content["images"]}
     if not rows or len(rows) != len(content["images"]):
         raise DataError(f"{file} must list at least one image, and each under an id of its own")
@@ -63,10 +69,10 @@ def _dataset(file: Path, content: dict[str, Any]) -> Dataset:
             area = float(annotation.get("area", width * height))
             if not (width >= 0 and height >= 0 and abs(left) + abs(top) + width + height < files.LARGEST_VALUE):
                 raise ValueError
-            crowd = bool(int(annotation.get("iscrowd") or 0))
-            row = [left, top, width, height, class_of[annotation["category_id"]], area, crowd]
+            is_crowd = int(annotation.get("iscrowd") or 0)
+            row = [left, top, width, height, class_of[annotation["category_id"]], area, is_crowd]
             rows[annotation["image_id"]].append(row)
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             problem = "needs a bbox [left, top, width, height] and a listed image_id and category_id"
             raise DataError(f"{file}: annotation {number} {problem}: {str(annotation)[:160]}") from None
     images = sorted(content["images"], key=lambda image: image["id"])  # pycocotools breaks ties in this order
@@ -83,7 +89,7 @@ def _dataset(file: Path, content: dict[str, Any]) -> Dataset:
             stated = f"{image.get('width')}x{image.get('height')}"
             raise DataError(f"{path} is {size[0]}x{size[1]}, but {file.name} annotates it at {stated}")
         records.append(Record(name, path, *size, *truth, area=values[~crowd, 5]))
-    return Dataset(file.stem, "coco", tuple(str(category["name"]) for category in categories), records)
+    return Dataset(file.stem, "coco", class_names, records)
 
 
 def _image_folder(file: Path, first: Path) -> Path:

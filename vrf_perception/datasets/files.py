@@ -114,8 +114,9 @@ class Table:
     lines: Sequence[int]
 
     def require(self, good: np.ndarray, problem: str) -> None:
+        """`good` has one or more checks for each row."""
         if not good.all():
-            raise DataError(f"{self.path}:{self.lines[int(good.argmin())]}: {problem}")
+            raise DataError(f"{self.path}:{self.lines[np.argwhere(~good)[0, 0]]}: {problem}")
 
     def whole(self, column: int, name: str, low: int, high: int | None = None) -> np.ndarray:
         """A column of whole numbers within inclusive limits."""
@@ -127,13 +128,13 @@ class Table:
 
     def xywh(self, column: int) -> np.ndarray:
         boxes = self.values[:, column : column + 4]
-        self.require((boxes[:, 2:] >= 0).all(1), "the width or height is negative")
+        self.require(boxes[:, 2:] >= 0, "the width or height is negative")
         return boxes
 
 
 def make_table(path: Path, rows: Sequence[Sequence[float]], lines: Sequence[int], columns: int) -> Table:
     table = Table(path, np.array(rows, np.float64).reshape(-1, columns), lines)
-    table.require((np.abs(table.values) < LARGEST_VALUE).all(1), "a value is not a finite number")
+    table.require(np.abs(table.values) < LARGEST_VALUE, "a value is not a finite number")
     return table
 
 
@@ -149,6 +150,7 @@ def read_table(path: Path, layout: str, optional: int = 0) -> Table:
                 raise ValueError
             rows.append(list(map(float, fields[:columns])))
         except ValueError:
-            raise DataError(f"{path}:{number}: expected the numbers {layout}, not {line[:80]!r}") from None
+            problem = f"expected the numbers {layout}, separated by commas, not {line[:80]!r}"
+            raise DataError(f"{path}:{number}: {problem}") from None
         lines.append(number)
     return make_table(path, rows, lines, columns)

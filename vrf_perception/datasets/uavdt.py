@@ -24,8 +24,6 @@ def find(path: Path) -> files.Splits:
     root = path.parent if path.name.lower() == FRAMES.lower() else path
     sequences = [folder for folder in files.entries(files.child(root, FRAMES)) if folder.is_dir()]
     if not sequences:
-        if any(file.name.lower().endswith("_gt_whole.txt") for file in files.entries(path)):
-            raise DataError(f"{path} is UAVDT's ground truth alone: name the folder that holds {FRAMES} and {TRUTH}")
         return {}
     splits: files.Splits = {}
     for split in ("train", "test"):

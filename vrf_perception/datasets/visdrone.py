@@ -25,8 +25,9 @@ def find(path: Path) -> files.Splits:
     root = path.parent if path.name.lower() in ("images", "sequences") else path
     if sequences := [folder for folder in files.entries(files.child(root, "sequences")) if folder.is_dir()]:
         return {files.split_name(root.name): partial(read_sequences, root, sequences)}
-    annotations = _annotations(root)
-    first = next((line for file in annotations.values() for _, line in files.numbered_lines(file)), ",")
+    images = {image.stem for image in files.entries(files.child(root, "images"))}
+    annotations = [file for name, file in _annotations(root).items() if name in images]
+    first = next((line for file in annotations for _, line in files.numbered_lines(file)), ",")
     is_yolo = "," not in first and len(first.split()) == 5  # some mirrors keep YOLO labels under annotations/
     if annotations and not is_yolo:
         return {files.split_name(root.name): partial(read_images, root)}
@@ -34,10 +35,7 @@ def find(path: Path) -> files.Splits:
 
 
 def read_images(root: Path) -> Dataset:
-    folder = files.child(root, "images")
-    if not files.has_images(folder):
-        raise DataError(f"{root} has annotations/ but no images in images/")
-    images, annotations = files.by_stem(list_images(folder)), _annotations(root)
+    images, annotations = files.by_stem(list_images(files.child(root, "images"))), _annotations(root)
     files.note_left_out(len(annotations.keys() - images.keys()), "files", root)
     records = []
     for name, path in images.items():

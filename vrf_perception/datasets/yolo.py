@@ -25,7 +25,7 @@ def find(path: Path) -> files.Splits:
         return splits
     images = files.child(path, "images")
     folders = [path, images, *(folder for folder in files.entries(images) if folder.is_dir())]
-    found = {}
+    found: files.Splits = {}
     for folder in folders:
         if files.has_images(folder) and _label_files(folder):
             name = folder.parent.name if folder.name.lower() == "images" else folder.name
@@ -76,9 +76,9 @@ def _read_labels(path: Path) -> files.Table:
         lines.append(number)
     table = files.make_table(path, rows, lines, 5)
     low, high = table.values[:, 1:3], table.values[:, 3:]
-    table.require((high >= low).all(1), "the width or height is negative")
+    table.require(high >= low, "the width or height is negative")
     inside = (np.abs((low + high) / 2 - 0.5) <= 0.5 + OVERHANG) & (high - low <= 1 + OVERHANG)
-    table.require(inside.all(1), "coordinates must be fractions of the image, from 0 to 1")
+    table.require(inside, "coordinates must be fractions of the image, from 0 to 1")
     return table
 
 
@@ -146,16 +146,19 @@ def _class_names(config: Path | None, images: Path) -> tuple[str, ...]:
     """From the data.yaml, or a list of names, in the nearest folder that has one; empty if none does."""
     nearby = [next(iter(_label_files(images).values()), images / "labels").parent, images, *images.parents[:2]]
     for folder in nearby:
-        config = config or _config_in(folder)
-        names = _load(config).get("names") if config else None
-        if isinstance(names, dict):
-            numbered = {str(key): name for key, name in names.items()}
-            names = [numbered.get(str(index)) for index in range(len(names))]
-        if names:
-            if not isinstance(names, list) or None in names:
-                raise DataError(f"{config}: names must be a list, or be numbered from 0 without a gap")
-            return tuple(map(str, names))
+        if config := config or _config_in(folder):
+            return _listed_names(config)
         for file in (files.child(folder, name) for name in NAME_LISTS):
             if file.is_file():
                 return tuple(line for _, line in files.numbered_lines(file))
     return ()
+
+
+def _listed_names(config: Path) -> tuple[str, ...]:
+    names = _load(config).get("names")
+    if isinstance(names, dict):
+        numbered = {str(key): name for key, name in names.items()}
+        names = [numbered.get(str(index)) for index in range(len(names))]
+    if not names or not isinstance(names, list) or None in names:
+        raise DataError(f"{config} needs `names`: a list of the classes, or one numbered from 0 without a gap")
+    return tuple(map(str, names))

@@ -23,11 +23,12 @@ class Mistakes:
     """
 
     def __init__(self, dataset: Dataset, results: Sequence[Results], threshold: float | None = None) -> None:
-        boxes = [_one_row_a_box(rows) for rows in results]
+        boxes = list(map(_one_row_a_box, results))
         self._pairs = pairs = Overlaps(dataset.records, boxes, across_classes=True)
         self._xyxy = np.concatenate([rows.xyxy for rows in boxes])
         self._truth_xyxy = np.concatenate([record.xyxy for record in dataset])
-        match = pairs.match_greedily()
+        match, (rows, truths) = np.full(len(pairs.score), -1), pairs.match_greedily()
+        match[rows] = truths
         counted = (match >= 0) | np.concatenate(list(map(_outside_ignored, boxes, dataset)))
         background = len(dataset.class_names)
         truth_class = np.append(pairs.truth_class, background)[match]
@@ -43,7 +44,7 @@ class Mistakes:
         self._missed = ~np.isin(np.arange(len(pairs.truth_class)), match[shown])
         self.confusion = np.zeros((background + 1, background + 1), int)
         np.add.at(self.confusion, (truth_class[shown], pairs.class_id[shown]), 1)
-        np.add.at(self.confusion, (pairs.truth_class[self._missed], background), 1)
+        np.add.at(self.confusion[:, background], pairs.truth_class[self._missed], 1)
 
     def by_size(self) -> np.ndarray:
         """[3, sizes] how many objects there are, how many have a box, and how many have one of the right class."""
@@ -51,11 +52,11 @@ class Mistakes:
         groups = size, size[~self._missed], size[self._found]
         return np.array([np.bincount(group, minlength=len(SIZE_EDGES) + 1) for group in groups])
 
-    def worst_frames(self, count: int) -> list[int]:
-        """The records with the most missed, false and misnamed boxes, worst first."""
+    def worst_frames(self) -> list[int]:
+        """The records that have missed, false or misnamed boxes, those with the most first."""
         wrong = self._pairs.frame[self._false | self._confused], self._pairs.truth_frame[self._missed]
         frames, errors = np.unique(np.concatenate(wrong), return_counts=True)
-        return frames[np.argsort(-errors, kind="stable")[:count]].tolist()
+        return frames[np.argsort(-errors, kind="stable")].tolist()
 
     def boxes(self, frame: int) -> dict[str, np.ndarray]:
         """One record's xyxy, by outcome."""

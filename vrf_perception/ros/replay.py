@@ -16,7 +16,6 @@ from vision_msgs.msg import Detection2DArray
 
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.evaluation.bags.cdr import NANOSECONDS, parse_boxes, restamped, stamp_of
-from vrf_perception.evaluation.bags.messages import COMPRESSED_IMAGE
 from vrf_perception.evaluation.bags.reading import Bag
 from vrf_perception.evaluation.classes import Criteria
 from vrf_perception.evaluation.deliveries import Deliveries, Truth
@@ -156,10 +155,9 @@ class Player:
         return tqdm(frames, "playing", total, leave=False, unit="frame", disable=None)
 
     def _player_command(self, rate: float) -> list[str]:
-        suffix = "/compressed" if self._bag.types[self._topic] == COMPRESSED_IMAGE else ""
         command = ["ros2", "bag", "play", str(self._bag.path.resolve()), "--disable-keyboard-controls"]
         command += ["--rate", str(rate), "--delay", str(PLAYER_DELAY_SECONDS), "--wait-for-all-acked", "5000"]
-        return [*command, "--topics", self._topic, "--remap", f"{self._topic}:={self._camera.image_topic}{suffix}"]
+        return [*command, "--topics", self._topic, "--remap", f"{self._topic}:={self._camera.image_topic}"]
 
     def _await_answer(self, last: int) -> None:
         """The node always takes the newest frame, so it answers the last one unless that was lost on the way."""

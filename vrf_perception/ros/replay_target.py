@@ -11,8 +11,8 @@ from rclpy.parameter import parameter_value_to_python
 from vision_msgs.msg import LabelInfo, VisionInfo
 
 from vrf_perception.errors import ConfigError
+from vrf_perception.evaluation.bags.messages import COMPRESSED_IMAGE, IMAGE
 from vrf_perception.ros.client import CameraClient
-from vrf_perception.ros.intake import IMAGE_TYPES
 from vrf_perception.ros.messages import LATCHED_QOS
 from vrf_perception.ros.peer import TIMEOUT, Peer
 from vrf_perception.ros.process import NodeError, NodeProcess
@@ -39,7 +39,7 @@ class Target:
         self.threshold = round(self._latched(LabelInfo, "label_info").threshold, 6)
         self.description = self._latched(VisionInfo, "vision_info").method
         image_topic = self.wait_for(self._image_topic, f"{self.name} to become active")
-        if any(peer.node.count_publishers(topic) for topic in (image_topic, f"{image_topic}/compressed")):
+        if peer.node.count_publishers(image_topic) or peer.node.count_publishers(f"{image_topic}/compressed"):
             raise ConfigError(f"a camera publishes on {image_topic}: stop it, or its frames would mix with the bag's")
         self.tracking = self._publisher_of("tracks") is not None
         self.camera = CameraClient(peer, self._namespace, image_topic)
@@ -89,7 +89,9 @@ class Target:
     def _image_topic(self) -> str | None:
         """What the node listens to, after any remapping. Of several cameras, the one in this namespace."""
         listed = self.peer.node.get_subscriber_names_and_types_by_node(self._node.node_name, self._node.node_namespace)
-        topics = [topic.removesuffix("/compressed") for topic, types in listed if IMAGE_TYPES.keys() & types]
+        # Once a camera has gone, the node returns from its /compressed topic to waiting for an Image on its own.
+        live = self.peer.node.count_publishers
+        topics = [topic for topic, types in listed if IMAGE in types or (COMPRESSED_IMAGE in types and live(topic))]
         if self._node.node_namespace != self._namespace:
             topics = [topic for topic in topics if topic.startswith(f"{self._namespace}/")] or topics[
                 : len(topics) == 1

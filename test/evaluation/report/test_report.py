@@ -33,7 +33,7 @@ def test_each_box_is_found_misnamed_false_or_missed():
     }
     assert cells == {(CAR, CAR): 2, (CAR, BUS): 1, (CAR, 10): 1, (10, CAR): 1}
     assert mistakes.by_size().tolist() == [[1, 0, 1, 2, 0, 0], [0, 0, 1, 2, 0, 0], [0, 0, 0, 2, 0, 0]]
-    assert mistakes.worst_frames(5) == [1]
+    assert mistakes.worst_frames() == [1]
     lefts = {outcome: xyxy[:, 0].tolist() for outcome, xyxy in mistakes.boxes(1).items()}
     assert lefts == {"found": [100], "wrong class": [300], "false": [100], "missed": [500]}
 

@@ -72,7 +72,8 @@ def parse_boxes(data: bytes) -> Boxes:
     """Reads a serialized Detection2DArray, stepping over the unused pose that is nine tenths of each hypothesis."""
     order = _byte_order(data)
     count, real, box = (struct.Struct(order + layout).unpack_from for layout in ("I", "d", "5d"))
-    boxes, ids, hypotheses = [], [], {}  # type: ignore[var-annotated]
+    boxes, ids = [], []
+    hypotheses: dict[bytes, tuple[list[int], list[float]]] = {}
     # Offsets count from the start of `data`, but CDR aligns from byte 4: hence (at + 3 & ~7) + 4 for a float64.
     try:
         at = 16 + count(data, 12)[0] + 3 & ~3
@@ -97,5 +98,7 @@ def parse_boxes(data: bytes) -> Boxes:
     except (struct.error, UnicodeDecodeError):
         raise DataError("a Detection2DArray is cut short, or is not in the layout of vision_msgs 4") from None
     values = np.array(boxes, np.float64).reshape(-1, 5)
+    if not np.isfinite(values).all():
+        raise DataError("a Detection2DArray has a box that is not finite")
     centre, half = values[:, :2], values[:, 3:] / 2
     return Boxes(np.concatenate((centre - half, centre + half), 1), ids, named)

@@ -23,7 +23,8 @@ def evaluate_recording(
     tracks_topic, labels_topic = (posixpath.join(posixpath.dirname(topic), name) for name in ("tracks", "label_info"))
     class_names = _class_names(bag, labels_topic, topic, tracks_topic) or (truth[0].class_names if truth else ())
     deliveries = Deliveries(bag.name, truth, class_names or ("object",), criteria)
-    image_topic, numbers = bag.image_topic(image_topic), {}  # type: ignore[var-annotated]
+    image_topic = bag.image_topic(image_topic)
+    numbers: dict[str, int] = {}
     for name, time, data in bag.messages(topic, tracks_topic, image_topic or topic):
         stamp = stamp_of(data)
         if name == image_topic:

@@ -11,6 +11,7 @@ from vrf_perception.errors import DataError
 from vrf_perception.evaluation.bags.cdr import Boxes, parse_boxes, stamp_of
 from vrf_perception.evaluation.bags.messages import DETECTIONS, STRING
 from vrf_perception.evaluation.bags.reading import Bag
+from vrf_perception.imaging.encodings import MAX_SIDE
 
 VERSION = 1
 OBJECTS = "/ground_truth"
@@ -35,7 +36,7 @@ def truth_messages(
 
 def read_truth(bag: Bag) -> tuple[Dataset, list[int]] | None:
     """The frames that a bag describes, and their stamps. Without details, `/ground_truth` alone is one sequence."""
-    objects, ignored, details = {}, {}, {}  # type: ignore[var-annotated]
+    objects, ignored, details = {}, {}, {}
     for topic, _, data in bag.messages(OBJECTS, IGNORED, DETAILS):
         if topic == DETAILS:
             entry = _details(bag, data)
@@ -50,9 +51,10 @@ def read_truth(bag: Bag) -> tuple[Dataset, list[int]] | None:
     if not stamps:
         return None
     seen = sorted({name for boxes in objects.values() for name in boxes.hypotheses})
-    common = next(iter(details.values()), {"dataset": bag.name, "format": "bag", "classes": seen})
+    common: dict[str, Any] = next(iter(details.values()), {"dataset": bag.name, "format": "bag", "classes": seen})
     class_names = tuple(common["classes"]) if objects else ()
-    records, numbers = [], {}  # type: ignore[var-annotated]
+    records = []
+    numbers: dict[str, int] = {}
     for index, stamp in enumerate(stamps, 1):
         entry = details.get(stamp) or {"name": f"{bag.name}/{index:07d}", "sequence": bag.name, "frame": index}
         fields = {"sequence": entry["sequence"], "frame": entry["frame"]}
@@ -66,7 +68,9 @@ def read_truth(bag: Bag) -> tuple[Dataset, list[int]] | None:
         if boxes := ignored.get(stamp):
             kinds = np.array([*range(len(class_names)), *KINDS])
             fields |= {"ignored": boxes.xyxy, "ignored_class": kinds[_classes(boxes, (*class_names, *KINDS.values()))]}
-        records.append(Record(entry["name"], None, entry.get("width", 2**16), entry.get("height", 2**16), **fields))
+        records.append(
+            Record(entry["name"], None, entry.get("width", MAX_SIDE), entry.get("height", MAX_SIDE), **fields)
+        )
     return Dataset(common["dataset"], common["format"], class_names, records), stamps
 
 

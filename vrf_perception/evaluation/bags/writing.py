@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import cv2
 import numpy as np
@@ -19,7 +19,7 @@ from vrf_perception.imaging.media import read_image
 
 START = 1_700_000_000 * NANOSECONDS  # the data has no clock of its own
 CAMERA_FRAME = "camera_optical"
-ROSBAG2_VERSION = 8  # the last whose QoS profiles Humble can read
+ROSBAG2_VERSION: Final = 8  # the last whose QoS profiles Humble can read
 JPEG_QUALITY = 95
 
 

@@ -1,17 +1,20 @@
 """COCO's protocol, computed by hotcoco, with the cap raised from 100 to 500 for crowded aerial frames."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import hotcoco
 import numpy as np
 
-from vrf_perception.datasets.records import Dataset, to_xywh
+from vrf_perception.datasets.records import Dataset, Record, to_xywh
 from vrf_perception.detections import box_area
 from vrf_perception.evaluation.results import Results
 from vrf_perception.settings import MAX_DETECTIONS
 
 CAPS = (1, 10, 100, MAX_DETECTIONS)
+FRAMES_AT_ONCE = 8
 SIZES = ("s", "m", "l")  # under 32², under 96², and larger, in square pixels
 
 
@@ -36,29 +39,31 @@ class CocoScores:
 
 
 def score(dataset: Dataset, results: Sequence[Results]) -> CocoScores:
-    truth, found = [], []
-    for image, (record, rows) in enumerate(zip(dataset, results, strict=True), 1):
-        area = box_area(record.xyxy) if record.area is None else record.area
-        crowds = record.ignored_class >= 0
-        crowd_xyxy = record.ignored[crowds]
-        truth.append(_columns(image, record.xyxy, record.class_id, area, 0))
-        truth.append(_columns(image, crowd_xyxy, record.ignored_class[crowds], box_area(crowd_xyxy), 1))
-        found.append(_columns(image, rows.xyxy, rows.score, rows.class_id)[rows.class_id >= 0])
-    objects = np.concatenate(truth)
-    images = [{"id": image, "width": r.width, "height": r.height} for image, r in enumerate(dataset, 1)]
+    """Frames go in a few at a time, since hotcoco needs ten times the memory for a row as for its outcome."""
+    settings = hotcoco.Params("bbox")
+    settings.max_dets = list(CAPS)
     categories = [{"id": index, "name": str(index)} for index in range(len(dataset.class_names))]
-    image_id, class_id, crowd = objects[:, [0, 5, 7]].astype(np.int64).T
-    coco = hotcoco.COCO.from_arrays(
-        images, categories, image_id, class_id, objects[:, 1:5], area=objects[:, 6], iscrowd=crowd
-    )
-    evaluator = hotcoco.COCOeval(coco, coco.load_res(np.concatenate(found)), "bbox")
-    evaluator.params.max_dets = list(CAPS)
-    evaluator.evaluate()
+    stream, serial = hotcoco.StreamingEval(categories, params=settings), itertools.count(1)
+    for start in range(0, len(dataset), FRAMES_AT_ONCE):
+        images, objects, found = [], [], []
+        for image in range(start, min(start + FRAMES_AT_ONCE, len(dataset))):
+            record, rows = dataset.records[image], results[image]
+            images.append({"id": image, "width": record.width, "height": record.height})
+            objects += [entry | {"id": next(serial), "image_id": image} for entry in _annotations(record)]
+            table = np.column_stack((np.full(len(rows), image), to_xywh(rows.xyxy), rows.score, rows.class_id))
+            found.append(table[rows.class_id >= 0])
+        stream.update(images, objects, np.concatenate(found))
+    evaluator = stream.finalize()
     evaluator.accumulate()
     tables = evaluator.eval
     assert tables is not None
     return CocoScores(np.asarray(tables["precision"])[..., -1], np.asarray(tables["recall"])[:, :, 0])
 
 
-def _columns(image: int, xyxy: np.ndarray, *more: np.ndarray | int) -> np.ndarray:
-    return np.column_stack(np.broadcast_arrays(image, *to_xywh(xyxy).T, *more))
+def _annotations(record: Record) -> Iterator[dict[str, Any]]:
+    crowds = record.ignored_class >= 0
+    objects = record.xyxy, record.class_id, box_area(record.xyxy) if record.area is None else record.area
+    ignored = record.ignored[crowds], record.ignored_class[crowds], box_area(record.ignored[crowds])
+    for is_crowd, (xyxy, class_id, areas) in enumerate((objects, ignored)):
+        for box, category, area in zip(to_xywh(xyxy).tolist(), class_id.tolist(), areas.tolist(), strict=True):
+            yield {"bbox": box, "category_id": category, "area": area, "iscrowd": is_crowd}

@@ -39,17 +39,21 @@ class Overlaps:
             first_row, first_truth = first_row + len(rows), first_truth + len(record.xyxy)
         self.pair_row, self.pair_truth, self.pair_iou = map(np.concatenate, zip(*pairs, strict=True))
 
-    def match_greedily(self, usable: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """[R] each row's object, or -1: the best one that no better row has taken, among the `usable` pairs."""
-        matches: dict[int, int] = {}
-        taken = set()
-        for row, truth in zip(self.pair_row[usable].tolist(), self.pair_truth[usable].tolist(), strict=True):
-            if truth not in taken and row not in matches:
-                matches[row] = truth
-                taken.add(truth)
-        matched = np.full(len(self.score), -1)
-        matched[list(matches)] = list(matches.values())
-        return matched
+    def match_greedily(self, usable: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and their objects: for each row the best one that no better row has taken, among the `usable` pairs."""
+        rows, truths = self.pair_row[usable], self.pair_truth[usable]
+        chosen, taken, served = bytearray(len(rows)), bytearray(len(self.truth_class)), -1
+        for pair, (row, truth) in enumerate(zip(rows.data, truths.data, strict=True)):
+            if row != served and not taken[truth]:
+                chosen[pair], taken[truth], served = 1, 1, row
+        mask = np.frombuffer(chosen, bool)
+        return rows[mask], truths[mask]
+
+    def flags(self, rows: np.ndarray) -> np.ndarray:
+        """[R] true for these rows."""
+        flags = np.zeros(len(self.score), bool)
+        flags[rows] = True
+        return flags
 
     def ranked(self, class_id: int, counted: np.ndarray) -> np.ndarray:
         """The `counted` rows of one class by falling score."""

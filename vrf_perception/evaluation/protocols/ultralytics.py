@@ -1,5 +1,7 @@
 """The mAP of Ultralytics 8.0, which both papers report. It reads about a point higher than COCO's."""
 
+from statistics import fmean
+
 import numpy as np
 
 from vrf_perception.evaluation.protocols.matching import IOU_THRESHOLDS, Overlaps, envelope, places
@@ -18,11 +20,11 @@ def score(overlaps: Overlaps) -> dict[str, float | None]:
     # A row competes for its closest object alone; if a better row has that one, it gets no second choice.
     closest = (places(overlaps.pair_row) == 0) & counted[overlaps.pair_row]
     ranked = [overlaps.ranked(class_id, counted) for class_id in classes]
-    by_level = []
+    by_level: list[float] = []
     for threshold in IOU_THRESHOLDS:
-        hit = overlaps.match_greedily(closest & (overlaps.pair_iou >= threshold)) >= 0
-        by_level.append(np.mean([_area(hit[rows], total) for rows, total in zip(ranked, totals, strict=True)]))
-    return {"AP": float(np.mean(by_level)), "AP50": by_level[0], "AP75": by_level[5]}
+        hit = overlaps.flags(overlaps.match_greedily(closest & (overlaps.pair_iou >= threshold))[0])
+        by_level.append(fmean(_area(hit[rows], total) for rows, total in zip(ranked, totals, strict=True)))
+    return {"AP": fmean(by_level), "AP50": by_level[0], "AP75": by_level[5]}
 
 
 def _area(hits: np.ndarray, total: int) -> float:

@@ -28,6 +28,7 @@ def score(dataset: Dataset, results: Sequence[Results], overlaps: Overlaps) -> d
         return dict.fromkeys(("AP", "AP50", "AP75", *(f"AR{cap}" for cap in CAPS)))
     place = np.full(len(row_kept), max(CAPS))
     place[row_kept] = places(cap_group[row_kept])
+    pair_place = place[overlaps.pair_row]
     totals = np.maximum(counts.sum(0), 1)  # crowds count here, although they can never be found
 
     ranked = [overlaps.ranked(class_id, place < max(CAPS)) for class_id in range(classes)]
@@ -35,10 +36,12 @@ def score(dataset: Dataset, results: Sequence[Results], overlaps: Overlaps) -> d
     for level, threshold in enumerate(IOU_THRESHOLDS):
         close = (overlaps.pair_iou >= threshold) & truth_kept[overlaps.pair_truth]
         for index, cap in enumerate(CAPS):
-            hit = overlaps.match_greedily(close & (place[overlaps.pair_row] < cap)) >= 0
-            recall[index, level] = np.bincount(overlaps.class_id[hit], minlength=classes) / totals
+            matched, _ = overlaps.match_greedily(close & (pair_place < cap))
+            recall[index, level] = np.bincount(overlaps.class_id[matched], minlength=classes) / totals
+        hit = overlaps.flags(matched)  # under the last, largest cap
+        counted = hit | (in_crowd < threshold)
         for class_id, rows in enumerate(ranked):
-            hits = hit[rows][hit[rows] | (in_crowd[rows] < threshold)]
+            hits = hit[rows[counted[rows]]]
             curve = envelope(hits.cumsum() / np.arange(1, len(hits) + 1))
             precision[level, class_id] = curve[hits].sum() / totals[class_id]
 

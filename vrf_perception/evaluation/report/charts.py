@@ -42,6 +42,7 @@ def confusion(mistakes: Mistakes, class_names: Sequence[str]) -> bytes:
     shown = [index for index in sorted(np.argsort(-totals, kind="stable")[:MOST_CLASSES]) if totals[index]]
     counts = mistakes.confusion[np.ix_([*shown, -1], [*shown, -1])]
     share = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    share[-1] = counts[-1] / np.maximum(counts.sum(0), 1)  # of the boxes of that class
     names = [class_names[index][:24] for index in shown]
     axes = _axes(xlabel="detected as", ylabel="truth")
     axes.pcolormesh(np.arange(len(counts)), np.arange(len(counts)), share, cmap="Blues", vmin=0, vmax=1)

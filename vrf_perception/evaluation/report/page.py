@@ -71,11 +71,13 @@ def write_page(path: Path, evaluation: Evaluation, pictures: Pictures | None = N
 
 
 def _worst_frames(evaluation: Evaluation, mistakes: Mistakes, pictures: Pictures | None) -> Iterator[dict[str, Any]]:
-    records, worst = evaluation.dataset.records, mistakes.worst_frames(WORST_FRAMES)
-    by_stamp = pictures([evaluation.stamps[index] for index in worst]) if pictures else {}
+    """A frame that a replay dropped misses everything and teaches nothing, so it is not among them."""
+    records, stamps = evaluation.dataset.records, evaluation.stamps
+    worst = [i for i in mistakes.worst_frames() if not stamps or stamps[i] in evaluation.answered][:WORST_FRAMES]
+    by_stamp = pictures([stamps[index] for index in worst]) if pictures else {}
     for index in worst:
         path = records[index].path
-        picture = read_image(path) if path else by_stamp.get(evaluation.stamps[index])
+        picture = read_image(path) if path else by_stamp.get(stamps[index])
         if picture is None:
             continue
         scale = PICTURE_SIDE / max(picture.shape[:2])
