@@ -10,7 +10,7 @@ import rclpy
 from blob_node import picture
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
-from node_probes import status
+from node_probes import PATIENCE, status
 from rclpy.lifecycle import TransitionCallbackReturn
 from rclpy.parameter import Parameter
 
@@ -27,7 +27,7 @@ def test_a_managed_node_answers_only_while_active_and_survives_refused_transitio
 
         def change(name):
             request = ChangeState.Request(transition=Transition(id=getattr(Transition, f"TRANSITION_{name}")))
-            return camera.peer.call(ChangeState, "/detector/change_state", request).success
+            return camera.peer.call(ChangeState, "/detector/change_state", request, PATIENCE).success
 
         assert not change("CONFIGURE")
         assert camera.peer.set_parameters({"weights": "", "image_topic": "/image_raw"}).successful

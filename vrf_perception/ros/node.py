@@ -1,10 +1,12 @@
 """The lifecycle node: configuring loads the model and creates the outputs, activating starts listening."""
 
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
+from lifecycle_msgs.srv import ChangeState
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.callback_groups import CallbackGroup, ReentrantCallbackGroup
 from rclpy.clock import Clock, ClockType
@@ -52,6 +54,9 @@ class DetectorNode(LifecycleNode):
             super().destroy_node()
             raise
         self.add_on_set_parameters_callback(self._on_parameters)
+        for service in self.services:
+            if service.srv_type is ChangeState:
+                service.callback = functools.partial(_answer_transition, service.callback)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", OUTPUT_QOS)
         steady = Clock(clock_type=ClockType.STEADY_TIME)  # simulated time may stand still
         self.create_timer(FOLLOW_PERIOD, self._follow_cameras, clock=steady)
@@ -182,6 +187,14 @@ class DetectorNode(LifecycleNode):
         yield "model", Status(OK, "active", values)
         for camera in self._cameras:
             yield from camera.statuses()
+
+
+def _answer_transition(change_state: Callable[[Any, Any], Any], request: Any, response: Any) -> Any:
+    """Before Kilted, rclpy raises on a transition that the state does not allow, and the caller waits for ever."""
+    try:
+        return change_state(request, response)
+    except RuntimeError:
+        return ChangeState.Response(success=False)
 
 
 def _one_line(error: Exception) -> str:
