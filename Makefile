@@ -13,10 +13,10 @@ setup:
 	@scripts/setup
 
 test: setup
-	scripts/in-env ruff check
-	scripts/in-env ruff format --check
-	scripts/in-env mypy
-	scripts/in-env pytest
+	scripts/in-env python -m ruff check
+	scripts/in-env python -m ruff format --check
+	scripts/in-env python -m mypy
+	scripts/in-env python -m pytest
 
 demo: setup
 	@scripts/in-env vrf demo $${VRF_DEMO_SOURCE:+-- "$$VRF_DEMO_SOURCE"}
