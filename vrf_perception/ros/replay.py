@@ -147,8 +147,15 @@ class Player:
             self._target.wait_for(lambda: last in deliveries.tracks, "the last tracks", LAST_ANSWER_SECONDS)
 
     def _detect(self, data: bytes) -> Answer:
+        """Passes over answers to frames from before the replay."""
+
+        def own_answer() -> Answer | None:
+            self._target.refuse_other_cameras(own=1)
+            answer = self._camera.receive(timeout=1)
+            return answer if answer and answer.stamp_ns == stamp_of(data) else None
+
         self._camera.send(data)
-        return self._target.wait_for(lambda: self._camera.receive(timeout=1), "the answer to a frame")
+        return self._target.wait_for(own_answer, "the answer to a frame")
 
     def _frames(self) -> Iterable[tuple[float, int, bytes]]:
         frames, total = self._bag.frames(self._topic), self._bag.count(self._topic)

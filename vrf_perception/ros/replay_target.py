@@ -39,10 +39,15 @@ class Target:
         self.threshold = round(self._latched(LabelInfo, "label_info").threshold, 6)
         self.description = self._latched(VisionInfo, "vision_info").method
         image_topic = self.wait_for(self._image_topic, f"{self.name} to become active")
-        if peer.node.count_publishers(image_topic) or peer.node.count_publishers(f"{image_topic}/compressed"):
-            raise ConfigError(f"a camera publishes on {image_topic}: stop it, or its frames would mix with the bag's")
         self.tracking = self._publisher_of("tracks") is not None
         self.camera = CameraClient(peer, self._namespace, image_topic)
+        self.refuse_other_cameras(own=0)
+
+    def refuse_other_cameras(self, own: int) -> None:
+        """`own` is how many publishers the replay itself has."""
+        topic, count = self.camera.image_topic, self.peer.node.count_publishers
+        if count(topic) + count(f"{topic}/compressed") > own:
+            raise ConfigError(f"a camera publishes on {topic}: stop it, or its frames would mix with the bag's")
 
     @contextlib.contextmanager
     def lowered(self, threshold: float) -> Iterator[None]:
