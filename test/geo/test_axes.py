@@ -54,6 +54,11 @@ def test_an_inverted_camera_is_roll_180():
     assert seen(Pose.from_angles(ABOVE), mount(roll=180), right=300, down=-100) == (0, 50)
 
 
+def test_a_camera_whose_frames_need_a_quarter_turn_clockwise_is_roll_90():
+    """Its picture's left edge becomes the top, so left is ahead."""
+    assert seen(Pose.from_angles(ABOVE), mount(roll=90), right=-100) == (20, 20)
+
+
 def test_the_mount_s_offset_turns_with_the_body():
     assert seen(Pose.from_angles((10, 20, 101.75), yaw=90), mount(at=(2, 1, -1)), down=-100) == (9, 32)
 

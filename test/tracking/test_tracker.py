@@ -130,10 +130,12 @@ def test_another_class_list_starts_afresh_and_an_empty_frame_does_not():
 
 def test_state_is_bounded():
     tracker = Tracker(lost_track_seconds=600)
-    for scene in range(8):
-        for frame in range(3):
-            tracker.update(boxes(scatter(500, scene) + 5000 * scene, size=4), scene + frame / 30)
-    assert MAX_TRACKS <= len(tracker) <= MAX_TRACKS + 500
+    tracker.update(boxes(scatter(MAX_TRACKS + 500)), 0)
+    tracker.update(Detections.empty(1), 0.1)
+    assert len(tracker) == MAX_TRACKS
+    for frame in range(1, 40):  # boxes at random, which chance strings into tracks
+        tracker.update(boxes(scatter(100, seed=frame)), frame / 5)
+    assert len(tracker) < 600
 
 
 def test_the_picture_shows_camera_motion_that_identical_boxes_in_a_row_cannot():

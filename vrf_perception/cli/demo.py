@@ -26,8 +26,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    import rclpy  # noqa: F401  (first, so that a missing ROS is named as the cause)
-
     from vrf_perception.datasets.flight import Flight
     from vrf_perception.imaging.media import FrameSource
     from vrf_perception.ros.demo.running import run_demo

@@ -47,6 +47,7 @@ class CameraMotion:
 
     def __init__(self) -> None:
         self.view = np.ones(2)  # width and height
+        self.unexplained = 0  # frames in a row whose boxes the expected motion did not explain
         self._velocity = np.zeros(5, complex)
         self._covariance: np.ndarray | None = None
 

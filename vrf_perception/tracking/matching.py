@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from vrf_perception.tracking.table import TrackTable, detection_variance
 
-GATE = 10.0  # standard deviations beyond which a pair is not considered
+GATE, LEEWAY = 3.0, 1.5  # a pair is not considered beyond this many standard deviations and box sizes
 FREEDOM = 5.0  # of the Student's t that errors follow
 NEW_OBJECTS = 0.37  # expected in a frame, for each unit of log width and log height
 CLASS_COST = 2.0  # in log odds, of scores that have no class in common
@@ -30,7 +30,8 @@ def match(tracks: TrackTable, shapes: np.ndarray, scores: np.ndarray, view: np.n
     spread = np.maximum(variance[:, 0], variance[:, 1])
     dart = spread + (DART_SPEED * np.hypot(*view) * np.minimum(tracks.unseen, DART_SECONDS)) ** 2 * (tracks.misses <= 1)
     distances = cdist(tracks.shapes[:, :2], shapes[:, :2], "sqeuclidean")
-    near = np.flatnonzero(distances < np.maximum(GATE**2 * spread, 9 * dart)[:, None])
+    leeway = LEEWAY**2 * np.exp(tracks.shapes[:, 2] + tracks.shapes[:, 3])
+    near = np.flatnonzero(distances < (GATE**2 * dart + leeway)[:, None])
     rows, columns = np.divmod(near, max(len(shapes), 1))
 
     errors = (shapes.take(columns, 0) - tracks.shapes.take(rows, 0)) ** 2 / variance.take(rows, 0)

@@ -53,7 +53,8 @@ def register(tracks: TrackTable, shapes: np.ndarray, camera: CameraMotion, expec
     )
     warp, support, explained = _fit(everything, expected, CANDIDATES)
     enough = min(len(anchors), len(shapes))
-    if explained < EXPLAINED * enough and enough >= 3:
+    camera.unexplained = camera.unexplained + 1 if explained < EXPLAINED * enough and enough >= 3 else 0
+    if camera.unexplained.bit_count() == 1:  # the search is slow, so one that keeps failing is tried ever more rarely
         for guess in (Warp(expected.terms, expected.covariance * SEARCH_WIDENING), _vote(everything, camera, expected)):
             other, other_support, _ = _fit(everything, guess, SEARCH_CANDIDATES)
             if other_support > support + SEARCH_COST:

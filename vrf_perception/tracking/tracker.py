@@ -23,6 +23,7 @@ MAX_TRACKS = 2000
 SHORTEST_STEP = 1e-3  # seconds
 PROVEN_HITS = 3  # a track seen this often is real
 UNPROVEN_MISSES = 3  # and any other ends after this many misses in a row
+FINDABLE = 0.3  # so does a lost one whose variance exceeds this share of the view's area for each box
 MISS_EVIDENCE = 1.0  # log odds that an unproven track loses by a miss
 HIT_EVIDENCE = 0.5  # share of a match's log odds that it gains
 COAST_MISSES = 2
@@ -127,7 +128,8 @@ class Tracker:
         """Drops the tracks that have ended, and moves the others to where they should be now."""
         tracks, camera = self._tracks, self._camera
         alive = tracks.unseen + seconds <= self.lost_track_seconds
-        alive &= (tracks.hits >= PROVEN_HITS) | (tracks.misses < UNPROVEN_MISSES)
+        findable = tracks.variance[:, 0] * len(shapes) < FINDABLE * camera.view.prod()
+        alive &= ((tracks.hits >= PROVEN_HITS) & findable) | (tracks.misses < UNPROVEN_MISSES)
         rows = np.flatnonzero(alive)
         if len(rows) > MAX_TRACKS:
             rows = np.sort(rows[np.argsort(tracks.unseen[rows], kind="stable")[:MAX_TRACKS]])

@@ -110,19 +110,19 @@ def node(parameters, *arguments):
         assert "Traceback" not in process.output
 
 
-def test_tracks_have_ids_live_on_weak_boxes_and_restart_when_a_bag_loops():
+def test_tracks_have_ids_live_on_weak_boxes_and_restart_when_a_bag_loops_or_the_size_changes():
     with node({"tracking": True}) as peer:
         camera, tracks, overlays = CameraClient(peer), [], []
         camera.listen(Detection2DArray, "tracks", lambda message: tracks.append(message))
         camera.listen(ImageMarker, "overlay", lambda message: overlays.append(message))
         weak = picture((104, 46, 116, 54, (0, 0, 50)), (10, 10, 20, 20, (0, 0, 50)))
-        frames = [(BLOB, 10), (weak, 11), (picture(), 12), (BLOB, 1)]
+        frames = [(BLOB, 10), (weak, 11), (picture(), 12), (BLOB, 1), (BLOB[:100], 2)]
         answers = [camera.detect(bgr, step * STEP_NS) for bgr, step in frames]
-        peer.wait_for(lambda: len(tracks) == len(overlays) == 4, "tracks", PATIENCE)
-    assert [len(answer.detections) for answer in answers] == [1, 0, 0, 1]
-    assert [[each.id for each in array.detections] for array in tracks] == [["1"], ["1"], [], ["2"]]
+        peer.wait_for(lambda: len(tracks) == len(overlays) == 5, "tracks", PATIENCE)
+    assert [len(answer.detections) for answer in answers] == [1, 0, 0, 1, 1]
+    assert [[each.id for each in array.detections] for array in tracks] == [["1"], ["1"], [], ["2"], ["3"]]
     assert [array.header for array in tracks] == [answer.timing.header for answer in answers]
-    assert [len(overlay.points) for overlay in overlays] == [8, 8, 0, 8]
+    assert [len(overlay.points) for overlay in overlays] == [8, 8, 0, 8, 8]
 
 
 def test_the_mavros_preset_places_a_target_in_every_output_and_the_example_follows_it():
@@ -253,9 +253,10 @@ def test_two_cameras_share_the_vehicle_and_have_their_own_gimbals():
         ({"mount_reference": ("horizon",)}, "needs camera_mount or gimbal_topic"),
         ({"mount_reference": ("body", "body")}, "one value"),
         ({"camera_mount": DOWN, "gimbal_topic": "gimbal"}, "pitch must be 0"),
+        ({"camera_mount": (0, 0, 0, 0, 45, 0), "rotation": (180,)}, "rolled by 180"),
     ],
 )
 def test_a_mount_that_could_misplace_targets_is_refused(changes, cause):
-    values = {"cameras": (), "camera_mount": (), "mount_reference": ("body",), "gimbal_topic": None}
+    values = {"cameras": (), "camera_mount": (), "mount_reference": ("body",), "gimbal_topic": None, "rotation": (0,)}
     with pytest.raises(ConfigError, match=cause):
         mount_of(values | changes, 0)

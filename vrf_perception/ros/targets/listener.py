@@ -56,5 +56,5 @@ class Listener:
         self._subscribed.add(latched)
 
     def _on_message(self, message: Any) -> None:
-        self._heard = True
         self._callback(message)
+        self._heard = True  # only now, since the worker may ask at any moment

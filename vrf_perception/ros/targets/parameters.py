@@ -58,4 +58,10 @@ def mount_of(values: Mapping[str, Any], camera: int) -> tuple[tuple[float, ...],
     mount = numbers[6 * camera : 6 * camera + 6]
     if values["gimbal_topic"] and any(mount[4:5]):
         raise ConfigError("camera_mount's pitch must be 0 with gimbal_topic, since the gimbal reports the pitch")
+    if mount and not values["gimbal_topic"]:
+        rotation, (roll, pitch) = values["rotation"][camera % len(values["rotation"])], mount[3:5]
+        if rotation and abs(pitch) < 80 and abs((roll - rotation + 180) % 360 - 180) > 45:
+            raise ConfigError(
+                f"rotation {rotation} is a camera rolled by {rotation}°, but camera_mount's roll is {roll:g}"
+            )
     return mount, reference
