@@ -8,7 +8,7 @@ from rendered_task import write_task
 
 from vrf_perception.datasets import Dataset, Record
 from vrf_perception.errors import DataError
-from vrf_perception.training.splits import fingerprint, hold_out, read_splits
+from vrf_perception.training.splits import fingerprint, hold_out, read_splits, thinned
 
 
 def paths(dataset):
@@ -35,6 +35,11 @@ def test_the_slice_is_a_tenth_in_few_runs(count, most):
     train, held = hold_out(Dataset("d", "yolo", ("a",), records), most)
     assert len(held) == min(most, max(1, round(count / 10))) == count - len(train)
     assert (np.diff([int(record.name) for record in held]) > 1).sum() < 5
+
+
+def test_thinning_mostly_empty_images_keeps_an_object_to_score():
+    records = [Record(str(index), None, 9, 9, np.ones((int(index == 5), 4))) for index in range(100)]
+    assert [record.name for record in thinned(Dataset("d", "yolo", ("a",), records), 3)] == ["5", "50", "99"]
 
 
 def test_val_is_trained_on_only_when_named(task):

@@ -16,13 +16,12 @@ def image():
 @pytest.mark.parametrize("model", ["mfa_yolo_n", "vrf_detr"])
 def test_classes_whose_names_match_keep_their_rows(model):
     shipped, _ = find_checkpoint(model, None)
-    start = starting_point(Recipe(model=model, offset_limit=0), ["boat", "Awning Tricycle", "car"])
-    assert start.new_classes == ("boat",)
+    start = starting_point(Recipe(model=model), ["Awning Tricycle", "car"])
     resized = 0
     for name, tensor in start.network.state_dict().items():
         old = shipped.tensors[name].to(tensor.dtype)
         resized += tensor.shape != old.shape
-        assert torch.equal(tensor, old) if tensor.shape == old.shape else torch.equal(tensor[1:], old[[7, 3]]), name
+        assert torch.equal(tensor, old) if tensor.shape == old.shape else torch.equal(tensor, old[[7, 3]]), name
     assert resized == (10 if model == "vrf_detr" else 2)
 
 
@@ -34,7 +33,7 @@ def test_ten_other_classes_do_not_inherit_rows_by_position():
 
 @torch.no_grad()
 def test_a_restarted_decoder_begins_at_its_proposals_and_cannot_run_away(image):
-    start = starting_point(Recipe(), find_checkpoint("vrf_detr", None)[0].class_names)
+    start = starting_point(Recipe.load("vrf_detr_continue"), find_checkpoint("vrf_detr", None)[0].class_names)
     decoder = start.network.eval().decoder
     decoder.training = True
     out = start.network(image)
@@ -62,6 +61,13 @@ def test_an_ablation_keeps_what_still_fits():
 
 def test_a_model_without_shipped_weights_starts_from_scratch():
     assert starting_point(Recipe(model="mfa_yolo_m"), ["car"]).origin is None
+
+
+def test_a_decoder_is_bounded_from_scratch_and_for_new_classes():
+    assert starting_point(Recipe(scratch=True), ["car"]).architecture.offset_limit == 8
+    start, shipped = starting_point(Recipe(), ["boat", "car"]), find_checkpoint("vrf_detr", None)[0]
+    assert (start.new_classes, start.architecture.offset_limit) == (("boat",), 8)
+    assert start.network.decoder.layers[-1].class_out.bias[1] == shipped.tensors["decoder.proposal_class.bias"][3]
 
 
 def test_an_unknown_part_cannot_be_frozen():

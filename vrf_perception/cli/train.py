@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 import sys
 from typing import Any
 
@@ -58,8 +59,9 @@ def run(args: argparse.Namespace) -> int:
     recipe = Recipe.load(args.recipe, **dict(args.set or ()) | given(RECIPE_OPTIONS))
     outcome = train(args.data, recipe, args.out, Machine(**given(MACHINE_OPTIONS)), args.split)
     if os.environ.get("RANK", "0") == "0":
-        if not outcome.finished:
-            print("saved before the end: repeat the command to continue", file=sys.stderr)
+        arguments = shlex.join((f"weights:={outcome.weights.absolute()}", f"resolution:={recipe.resolution}"))
+        launch = f"finished: ros2 launch vrf_perception detector.launch.py {arguments}"
+        print(launch if outcome.finished else "stopped early: repeat the command to continue", file=sys.stderr)
         print(outcome.weights)
     return 130 if outcome.interrupted else 0
 

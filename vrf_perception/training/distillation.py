@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from vrf_perception import settings
 from vrf_perception.networks.checkpoint import Checkpoint, find_checkpoint
-from vrf_perception.networks.folding import fold
+from vrf_perception.networks.folding import densify, fold
 from vrf_perception.networks.grid import tokens
 
 
@@ -30,7 +30,9 @@ class Teacher:
     """Not a module, so that its weights are neither trained nor saved."""
 
     def __init__(self, checkpoint: Checkpoint, zoom: int, device: torch.device) -> None:
-        self.network: Any = fold(checkpoint.network()).to(device).to(memory_format=torch.channels_last)
+        network = fold(checkpoint.network())
+        network = densify(network, fixed=True) if device.type == "cuda" else network
+        self.network: Any = network.to(device).to(memory_format=torch.channels_last)
         self.zoom = zoom
 
     @torch.no_grad()

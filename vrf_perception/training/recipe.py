@@ -69,7 +69,7 @@ class Recipe:
     scratch: bool = setting(False, flag)
     without: tuple[str, ...] | None = setting(None, several(text))
     dilations: tuple[int, ...] | None = setting(None, several(whole(1, 32), 3))
-    offset_limit: float = setting(8.0, number(0, 1024))
+    offset_limit: float | None = setting(None, number(1, 1024))
     freeze: tuple[str, ...] = setting((), several(text))
     # The budget
     epochs: float | None = setting(None, number(0.001, 100_000))

@@ -127,6 +127,8 @@ class Run(contextlib.ExitStack):
         if self.folder:
             self.callback(self.folder.close)
         saved = self.folder.progress() if self.folder else None
+        if saved and machine.memory is not None:
+            saved.slots = slots
         self.progress = processes.from_first(saved or Progress(slots))
 
         bank = Bank(records, sizes[processes.rank :: processes.count], self.progress.slots, seed, device)

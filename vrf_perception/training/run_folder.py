@@ -1,7 +1,7 @@
 """A run's folder, from which it continues.
 
 Version 1: `run.json` says what is being trained. `state.safetensors` holds every tensor at full precision, and the
-progress as JSON in its metadata. Each file is replaced in one step, so a kill at any moment leaves a run that resumes.
+progress as JSON in its metadata. Both are replaced in one step, so a kill at any moment leaves a run that resumes.
 """
 
 import dataclasses

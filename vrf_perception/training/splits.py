@@ -46,8 +46,10 @@ def hold_out(dataset: Dataset, most: int) -> tuple[Dataset, Dataset]:
 
 
 def thinned(dataset: Dataset, most: int) -> Dataset:
-    """At most `most` of the images, evenly spread."""
+    """At most `most` of the images, evenly spread, of which at least one has objects."""
     chosen = np.linspace(0, len(dataset) - 1, min(most, len(dataset))).round().astype(int)
+    if not any(len(dataset.records[index].xyxy) for index in chosen):
+        chosen[0] = np.argmax([len(record.xyxy) for record in dataset])
     return replace(dataset, records=[dataset.records[index] for index in chosen])
 
 

@@ -1,7 +1,6 @@
 """The network that a run starts from: random, or a checkpoint fitted to the run's classes and switches."""
 
 import hashlib
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,9 +17,8 @@ from vrf_perception.networks.decoder import Decoder, DecoderLayer
 from vrf_perception.training.recipe import Recipe
 
 UNCALIBRATED_THRESHOLD = 0.25
+OFFSET_LIMIT = 8.0
 NORM_MOMENTUM = 0.05  # statistics of a new camera or scene settle within a short run
-
-log = logging.getLogger("vrf_perception")
 
 
 @dataclass(frozen=True)
@@ -38,14 +36,14 @@ def starting_point(recipe: Recipe, class_names: Sequence[str]) -> Start:
     """The network in training mode. Draws on torch's random numbers."""
     model = recipe.model or settings.DEFAULT_MODEL
     if recipe.scratch or not (recipe.weights or _ships_with_weights(model)):
-        architecture = _switched(Architecture(model), recipe)
+        architecture = _switched(Architecture(model), recipe, bound=True)
         start = Start(architecture, architecture.build(len(class_names)))
     else:
         checkpoint, path = find_checkpoint(recipe.model, recipe.weights)
-        architecture = _switched(checkpoint.architecture, recipe)
         origin = {"file": path.name, "digest": digest(checkpoint), "training": checkpoint.training}
         rows = _known_rows(checkpoint.class_names, class_names)
         new = tuple(name for row, name in enumerate(class_names) if row not in rows)
+        architecture = _switched(checkpoint.architecture, recipe, bound=bool(new))
         network = _adapted(checkpoint, architecture, len(class_names), rows)
         start = Start(architecture, network, checkpoint.threshold, origin, new)
     for module in start.network.train().modules():
@@ -82,7 +80,6 @@ def _adapted(checkpoint: Checkpoint, architecture: Architecture, classes: int, r
         elif tensor.shape == stored[name].shape:
             tensor.copy_(stored[name])
     if restart:
-        log.info("the decoder restarts from its proposals, with offsets bounded at %g", architecture.offset_limit)
         decoder = network.get_submodule("decoder")
         assert isinstance(decoder, Decoder)
         _pass_proposals_through(decoder)
@@ -119,12 +116,13 @@ def _ships_with_weights(model: str) -> bool:
         return False
 
 
-def _switched(base: Architecture, recipe: Recipe) -> Architecture:
+def _switched(base: Architecture, recipe: Recipe, bound: bool) -> Architecture:
+    """Bounding restarts a decoder: it then learns new classes sooner, but needs a long run to regain the old ones."""
     return replace(
         base,
         without=base.without if recipe.without is None else recipe.without,
         dilations=recipe.dilations or base.dilations,
-        offset_limit=(base.offset_limit or recipe.offset_limit or None) if base.is_detr else None,
+        offset_limit=recipe.offset_limit or base.offset_limit or (OFFSET_LIMIT if bound and base.is_detr else None),
     )
 
 

@@ -62,7 +62,7 @@ class Trainer:
     def __init__(self, run: Run, began: float) -> None:
         self.run, self.progress = run, run.progress
         self._deadline = math.inf if run.machine.stop_after is None else began + 60 * run.machine.stop_after
-        self._interrupted = False
+        self._interrupted, self._status = False, ""
         self._saved_at, self._saved_step = time.monotonic(), run.progress.step
         self._unlogged: list[dict[str, float]] = []
 
@@ -121,7 +121,8 @@ class Trainer:
         progress.seconds += seconds
         speed = (progress.step - first) * run.canvases_a_step / seconds
         self._record(losses | {"rate": rate, "canvases_per_second": speed})
-        bar.set_postfix_str(f"loss {sum(losses.values()):.3f}, {speed:.3g} canvases/s", refresh=False)
+        self._status = f"step {progress.step}, loss {sum(losses.values()):.3f}, {speed:.1f} canvases/s"
+        bar.set_postfix_str(self._status, refresh=False)
         bar.update(run.done - bar.n)
         return bool(stop)
 
@@ -150,6 +151,7 @@ class Trainer:
         write_curves(run.path, progress)
         run.folder.save(run.step.state(), progress)
         self._saved_at, self._saved_step = time.monotonic(), progress.step
+        log.info("%3.0f%%: saved at %s", 100 * run.done, self._status)
 
     def _validate(self) -> None:
         """Without validation images, only the threshold is set, on some of the training images."""

@@ -1,5 +1,6 @@
 """Scores a checkpoint through the same `Detector` that will fly it."""
 
+import logging
 import math
 
 from tqdm import tqdm
@@ -21,7 +22,12 @@ def validate(checkpoint: Checkpoint, dataset: Dataset, resolution: int, device: 
     """`AP` and `AP50` in percent by the Ultralytics 8.0 metric, and the `threshold` with the best F1."""
     criteria = Criteria()
     class_map = ClassMap(checkpoint.class_names, dataset, criteria)
-    detector = Detector(None, resolution, "fp32", device, "eager", criteria.threshold, checkpoint)
+    announcer = logging.getLogger(Detector.__module__)
+    announcer.disabled = True  # its line about the back end would read as the training step's
+    try:
+        detector = Detector(None, resolution, "fp32", device, "eager", criteria.threshold, checkpoint)
+    finally:
+        announcer.disabled = False
     records = tqdm(dataset.records, "validating", unit=" images", leave=False, disable=None)
     frames = read_ahead(read_image(str(record.path)) for record in records)
     results = [class_map.rows(found) for found in detector.stream(frames)]
