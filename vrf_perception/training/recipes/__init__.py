@@ -1,0 +1,1 @@
+"""The shipped recipes. A package, so that a wheel includes them."""
