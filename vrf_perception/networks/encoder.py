@@ -29,7 +29,7 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         _, channels, height, width = x.shape
-        rates = 1e-4 ** (torch.arange(channels // 4, device=x.device) / (channels // 4))
+        rates = torch.pow(1e-4, torch.arange(channels // 4, device=x.device) / (channels // 4))
         angle = (cell_centres(height, width, x.device)[..., None] * rates).flatten(1)
         x = tokens(x)
         placed = x + torch.cat((angle.sin(), angle.cos()), -1).to(x.dtype)
