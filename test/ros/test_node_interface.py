@@ -91,6 +91,20 @@ def test_a_refused_change_leaves_the_node_as_it_was(camera, change):
     assert len(camera.detect(FRAME).detections) == 2
 
 
+@pytest.mark.parametrize(
+    ("name", "typed", "meant"),
+    [
+        ("resolution", "1000", 1000),
+        ("weights", "null", None),
+        ("rotation", -90, (270,)),
+        ("autostart", "False", False),
+        ("cameras", "['front', /rig/down/]", ("front", "/rig/down")),
+    ],
+)
+def test_a_value_typed_the_natural_way_is_understood(name, typed, meant):
+    assert BY_NAME[name].parse(typed) == meant
+
+
 def test_frames_are_answered_while_another_model_is_built(camera):
     before, answered = latched(camera.peer, VisionInfo, "vision_info"), 0
     camera.detect(FRAME)

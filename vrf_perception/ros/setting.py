@@ -64,8 +64,8 @@ def one_of(options: Sequence[str]) -> Reader:
 
 
 def optional(read: Reader) -> Reader:
-    """Reads an empty value, or `auto`, as None."""
-    return lambda name, value: None if str(value).strip().lower() in ("", "auto") else read(name, value)
+    """Reads an empty value, `auto`, or YAML's null, which ROS passes on as text, as None."""
+    return lambda name, value: None if str(value).strip().lower() in ("", "auto", "null", "~") else read(name, value)
 
 
 def several(read: Reader) -> Reader:
