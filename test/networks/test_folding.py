@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from vrf_perception.networks.checkpoint import find_checkpoint
+from vrf_perception.networks.fewer_kernels import with_fewer_kernels
 from vrf_perception.networks.folding import densify, fold
 from vrf_perception.networks.fusion import RepConv
 from vrf_perception.networks.lfm import LFM
@@ -10,7 +11,7 @@ from vrf_perception.networks.portable import MatrixPool, TapMajorLFM, for_cpu, f
 
 REWRITES = {
     "cpu": for_cpu,
-    "cuda": lambda network: densify(network, fixed=True),
+    "cuda": lambda network: with_fewer_kernels(densify(network, fixed=True)),
     "export": lambda network: for_export(network, torch.float32),
 }
 
@@ -21,7 +22,9 @@ REWRITES = {
 def test_rewrites_keep_the_function(model, target):
     network = find_checkpoint(model, None)[0].network()
     image = torch.rand(2, 3, 96, 128, generator=torch.Generator().manual_seed(0))
-    before, after = network.pyramid(image), REWRITES[target](fold(network)).pyramid(image)
+    before = network.pyramid(image), network(image)["logits"].amax(1)
+    REWRITES[target](fold(network))
+    after = network.pyramid(image), network(image)["logits"].amax(1)
     torch.testing.assert_close(after, before, atol=2e-3, rtol=1e-3)
     assert not any(isinstance(module, RepConv) for module in network.modules())
 

@@ -37,7 +37,7 @@ class Path(NamedTuple):
         if self.backend == "graph" and device.type != "cuda":
             raise ConfigError("it needs a CUDA device")
         dtype = DTYPES[self.precision]
-        scorer = fast_scorer(checkpoint, device, dtype)
+        scorer = fast_scorer(checkpoint, device, dtype, to_compile=self.backend == "compiled")
         score = compiled(scorer) if self.backend == "compiled" else scorer
         if self.backend == "eager" or device.type == "cpu":
             return EagerBackend(score, device)

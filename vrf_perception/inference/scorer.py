@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from vrf_perception.networks.checkpoint import Checkpoint
+from vrf_perception.networks.fewer_kernels import with_fewer_kernels
 from vrf_perception.networks.folding import densify, fold
 from vrf_perception.networks.portable import for_cpu
 
@@ -35,8 +36,13 @@ def plain_scorer(checkpoint: Checkpoint, device: torch.device) -> Scorer:
     return Scorer(network, torch.float32).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def fast_scorer(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> Scorer:
-    """The network folded, rewritten for the device, and channels-last."""
+def fast_scorer(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, to_compile: bool = False) -> Scorer:
+    """The network folded, rewritten for the device, and channels-last. A compiler joins kernels by itself."""
     network = fold(taking_bgr(checkpoint.network()))
-    network = for_cpu(network) if device.type == "cpu" else densify(network, fixed=True)
+    if device.type == "cpu":
+        for_cpu(network)
+    elif to_compile:
+        densify(network, fixed=True)
+    else:
+        with_fewer_kernels(densify(network, fixed=True))
     return Scorer(network, dtype).to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]

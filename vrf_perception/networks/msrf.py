@@ -28,15 +28,18 @@ class MSRF(nn.Module):
         self.key_value = Conv(channels, 2 * channels)
         self.gate = ChannelGate(channels, 4)
 
-    def forward(self, x: Tensor) -> Tensor:
-        narrow = self.reduce(x)  # eq. 3
+    def fuse_scales(self, narrow: Tensor) -> Tensor:
+        """The three receptive fields' maps, weighted at each pixel."""
         a, b, c = (branch(narrow) for branch in self.branches)  # eq. 4
         mean = (a + b + c).mean(1, keepdim=True) / 3
         peak = torch.maximum(torch.maximum(a, b), c)
         # Compiled, amax has a NaN gradient in bf16; max also finds indices, which inference does not need.
         peak = peak.max(1, keepdim=True).values if self.training else peak.amax(1, keepdim=True)
         mask = self.select(torch.cat((mean, peak), 1)).sigmoid()  # eq. 6: [B, 3, H, W]
-        context = self.mix(a * mask[:, :1] + b * mask[:, 1:2] + c * mask[:, 2:]) * x  # eq. 5
+        return a * mask[:, :1] + b * mask[:, 1:2] + c * mask[:, 2:]
+
+    def forward(self, x: Tensor) -> Tensor:
+        context = self.mix(self.fuse_scales(self.reduce(x))) * x  # eq. 3 and 5
         key, value = tokens(self.key_value(self.pool(context))).chunk(2, -1)  # [B, 256, C]
         attended = attend(tokens(x).to(key.dtype), key, value)
         return feature_map(attended, x.shape[2], x.shape[3]) + self.gate(x)  # eq. 2
