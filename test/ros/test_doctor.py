@@ -7,6 +7,8 @@ from vrf_perception.cli import main
 from vrf_perception.ros import transport
 from vrf_perception.ros.doctor import check_inference, check_profile, check_ros
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 SMALL = ["--model", "mfa_yolo_n", "--resolution", "128", "--backend", "eager", "--precision", "fp32"]
 
 

@@ -24,6 +24,8 @@ from vrf_perception.ros.messages import byte_array, make_header
 from vrf_perception.ros.parameters import BY_NAME
 from vrf_perception.ros.process import NodeProcess
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 EXECUTABLE = [shutil.which("detector_node")]
 SETTINGS = {"model": "MFA-YOLO-n", "resolution": 330, "precision": "FP32", "backend": "eager", "device": "cpu"}
 

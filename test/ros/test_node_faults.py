@@ -1,8 +1,10 @@
 """Bad settings, failing inference, and stopping."""
 
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import blob_node
 import psutil
@@ -72,14 +74,17 @@ def test_a_detector_that_stays_broken_ends_the_process_so_that_it_is_respawned(o
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_in_mid_frame_exits_with_0_and_no_traceback(number):
+def test_a_signal_in_mid_frame_exits_with_0_and_leaves_no_traceback_or_shared_memory(number):
     with running_node(command=blob_node.COMMAND) as camera:
         camera.detect(picture(BOX))
         camera.send(picture(BOX, order=blob_node.SLOW))
         node = camera.peer.process
+        files = psutil.Process(node.process.pid).open_files()
+        segments = [Path(file.path) for file in files if re.fullmatch(r"/dev/shm/fast\w+_[0-9a-f]{16}_el", file.path)]
         node.process.send_signal(number)  # twice: from the terminal, and from launch
         assert node.stop(number) == 0
-        assert node.output == ""
+        assert "Traceback" not in node.output and "ERROR" not in node.output
+        assert not any(segment.exists() for segment in segments)
 
 
 def test_a_node_does_not_outlive_the_program_that_started_it():

@@ -43,7 +43,7 @@ def test_a_managed_node_answers_only_while_active_and_survives_refused_transitio
             assert change("CLEANUP")
 
 
-def test_100_rounds_of_the_lifecycle_leak_no_thread_and_no_model():
+def test_100_rounds_of_the_lifecycle_leak_no_thread_and_no_model(one_thread):
     detectors = []
 
     def make_detector(**arguments):

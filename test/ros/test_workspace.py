@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.skipif(not shutil.which("colcon"), reason="colcon is not installed")
-def test_a_plain_colcon_build_gives_the_messages_the_weights_and_a_node_that_runs(tmp_path):
+def test_a_plain_colcon_build_gives_the_messages_the_weights_and_a_node_that_runs(tmp_path, one_thread):
     (tmp_path / "src").mkdir()
     (tmp_path / "src" / "vrf_perception").symlink_to(ROOT)
     environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
