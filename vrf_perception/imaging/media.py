@@ -75,7 +75,7 @@ class FrameSource:
     """
 
     def __init__(self, path: str | os.PathLike[str], on_error: Callable[[DataError], None] | None = None) -> None:
-        self.path, self.fps, self._on_error = Path(path), DEFAULT_FPS, on_error
+        self.path, self.fps, self._on_error = Path(path).expanduser(), DEFAULT_FPS, on_error
         if not self.path.exists():
             raise DataError(f"{path} does not exist")
         self.is_video = not self.path.is_dir() and self.path.suffix.lower() not in IMAGE_SUFFIXES

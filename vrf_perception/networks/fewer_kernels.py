@@ -15,7 +15,7 @@ class Pointwise(nn.Linear):
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__(conv.in_channels, conv.out_channels, device="meta")
         assert conv.bias is not None
-        self.weight, self.bias = nn.Parameter(conv.weight.flatten(1)), conv.bias
+        self.weight, self.bias = nn.Parameter(conv.weight.flatten(1)), nn.Parameter(conv.bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

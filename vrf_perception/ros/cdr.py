@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from vrf_perception.detections import Detections
-from vrf_perception.errors import DataError
 
 LITTLE_ENDIAN = b"\x00\x01\x00\x00"
 
@@ -76,45 +75,6 @@ def serialize_detections(
     return message[1:].tobytes()
 
 
-def read_stamp(data: bytes) -> int:
-    """The stamp, in nanoseconds, of a serialized message that begins with a header."""
-    seconds, nanoseconds = struct.unpack_from("<iI", data, len(LITTLE_ENDIAN))
-    return seconds * 10**9 + nanoseconds
-
-
-def deserialize_detections(data: bytes, class_names: Sequence[str]) -> Detections:
-    """The objects of a Detection2DArray labelled by name or by index.
-
-    Classes without a hypothesis score 0. `track_id` is set if every object has a numeric id.
-    """
-    if data[:2] != LITTLE_ENDIAN[:2]:
-        raise DataError("the detections are not little-endian CDR")
-    body = data[4:]
-    columns = {b"%d" % i: i for i in range(len(class_names))} | {name.encode(): i for i, name in enumerate(class_names)}
-    _, at = _string(body, 8)
-    (count,) = struct.unpack_from("<I", body, at)
-    at += 4
-    boxes, scores, ids = np.empty((count, _BOX)), np.zeros((count, len(class_names)), np.float32), []
-    for row in range(count):
-        _, at = _string(body, at + 8)
-        (hypotheses,) = struct.unpack_from("<I", body, at)
-        at += 4
-        for _ in range(hypotheses):
-            label, at = _string(body, at)
-            at += at % 8
-            if label not in columns:
-                raise DataError(f"the detections name the class {label.decode()!r}, which label_info does not list")
-            (scores[row, columns[label]],) = struct.unpack_from("<d", body, at)
-            at += 8 * _HYPOTHESIS
-        at += at % 8
-        boxes[row] = struct.unpack_from("<5d", body, at)
-        name, at = _string(body, at + 8 * _BOX)
-        ids.append(name)
-    centre, half = boxes[:, :2], boxes[:, 3:] / 2
-    track_id = np.array([int(name) for name in ids]) if ids and all(name.isdigit() for name in ids) else None
-    return Detections(np.hstack([centre - half, centre + half]), scores, track_id)
-
-
 def _hypotheses(scores: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
     """The object and the class of each hypothesis, object by object and best first."""
     likely = scores >= threshold
@@ -146,9 +106,3 @@ def _scatter(words: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> None:
     """Writes each row from its start, but not its zeros, which may be padding that reaches into the next field."""
     row, column = rows.nonzero()
     words[starts[row] + column] = rows[row, column]
-
-
-def _string(body: bytes, at: int) -> tuple[bytes, int]:
-    """The string at `at`, and the aligned offset after it."""
-    (size,) = struct.unpack_from("<I", body, at)
-    return body[at + 4 : at + 3 + size], at + 4 + size + -size % 4

@@ -16,7 +16,7 @@ from vrf_msgs.msg import Target, TargetArray
 from vrf_perception.datasets.flight import Flight, FlightFrame
 from vrf_perception.detections import Detections
 from vrf_perception.errors import DataError
-from vrf_perception.ros.cdr import deserialize_detections, read_stamp
+from vrf_perception.evaluation.bags.cdr import parse_boxes, stamp_of
 from vrf_perception.ros.client import CameraClient
 from vrf_perception.ros.messages import OUTPUT_QOS, image_message, make_header, nanoseconds
 
@@ -39,7 +39,7 @@ class Player:
         self.client = client
         self.start_ns = time.time_ns()
         self._tracks: dict[int, bytes] = {}
-        client.listen(Detection2DArray, "tracks", lambda data: self._tracks.update({read_stamp(data): data}), raw=True)
+        client.listen(Detection2DArray, "tracks", lambda data: self._tracks.update({stamp_of(data): data}), raw=True)
 
     def stamp_ns(self, seconds: float) -> int:
         return self.start_ns + round(seconds * 1e9)
@@ -51,7 +51,7 @@ class Player:
         answer = self.client.detect(message)
         if answer.detections is None:
             raise DataError(f"the node refused the frame at {seconds:.2f} s: {answer.timing.failure}")
-        tracks = deserialize_detections(self._take(self._tracks, stamp_ns, "tracks"), self.client.class_names)
+        tracks = parse_boxes(self._take(self._tracks, stamp_ns, "tracks")).detections(self.client.class_names)
         return Result(answer.detections, tracks, 1000 * (answer.received - sent))
 
     def _take(self, received: dict[int, Any], stamp_ns: int, topic: str) -> Any:
