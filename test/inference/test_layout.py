@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from vrf_perception.detections import Detections, box_iou
 from vrf_perception.inference.layout import OVERLAP, plan
-from vrf_perception.inference.letterbox import PADDING, as_tensor, letterbox
+from vrf_perception.inference.letterbox import PADDING, as_tensor, letterbox, letterbox_on_host
 from vrf_perception.inference.merging import merge
 
 sizes = st.tuples(st.integers(1, 5000), st.integers(1, 5000))
@@ -43,7 +43,9 @@ def test_a_mark_maps_back_to_where_it_was_drawn(height, width, resolution, tiles
     frame[height - 40 : height - 20, width - 50 : width - 20] = 255
     layout = plan((height, width), resolution, tiles)
     view = layout.views[-1]
-    shown = letterbox(as_tensor(frame)[None], layout)[-1, : view.height, : view.width, 0].numpy()
+    canvases = letterbox(as_tensor(frame)[None], layout).numpy()
+    np.testing.assert_array_equal(letterbox_on_host(frame, layout), canvases)
+    shown = canvases[-1, : view.height, : view.width, 0]
     x, y = (np.average(np.arange(shown.shape[1 - axis]) + 0.5, weights=shown.sum(axis)) for axis in (0, 1))
     np.testing.assert_allclose(
         layout.to_source(np.array([[x, y, x, y]]), view)[0, :2], [width - 35, height - 30], atol=0.2

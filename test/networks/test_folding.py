@@ -3,11 +3,12 @@ import torch
 from torch import nn
 
 from vrf_perception.networks.checkpoint import find_checkpoint
+from vrf_perception.networks.deformable import DeformableConv
 from vrf_perception.networks.fewer_kernels import with_fewer_kernels
 from vrf_perception.networks.folding import densify, fold
 from vrf_perception.networks.fusion import RepConv
 from vrf_perception.networks.lfm import LFM
-from vrf_perception.networks.portable import MatrixPool, TapMajorLFM, for_cpu, for_export
+from vrf_perception.networks.portable import GatheredDeformableConv, MatrixPool, UnrolledLFM, for_cpu, for_export
 
 REWRITES = {
     "cpu": for_cpu,
@@ -38,11 +39,17 @@ def test_dense_depthwise_layers_train_like_grouped_ones():
 
 
 @torch.no_grad()
-def test_tap_major_softmax_survives_large_activations():
+def test_unrolled_softmax_survives_large_activations():
     torch.manual_seed(0)
     layer, x = fold(LFM(4, 6, 2)), 1500 * torch.randn(1, 4, 8, 8)
     expected = layer(x)
-    torch.testing.assert_close(TapMajorLFM(layer)(x), expected, atol=0.05, rtol=1e-3)
+    torch.testing.assert_close(UnrolledLFM(layer)(x), expected, atol=0.05, rtol=1e-3)
+
+
+def test_gathered_taps_are_the_sampled_ones_inside_and_outside_the_map():
+    torch.manual_seed(0)
+    layer, x, field = DeformableConv(8), torch.randn(2, 8, 7, 9), 4 * torch.randn(2, 27, 7, 9)
+    torch.testing.assert_close(GatheredDeformableConv(layer)(x, field), layer(x, field), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("size", [(2, 3), (12, 20), (16, 16), (17, 61)])

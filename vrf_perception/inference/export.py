@@ -21,7 +21,7 @@ from vrf_perception.inference.scorer import Scorer, taking_bgr
 from vrf_perception.inference.suppression import IOU
 from vrf_perception.networks.checkpoint import Checkpoint
 from vrf_perception.networks.folding import fold
-from vrf_perception.networks.portable import for_export
+from vrf_perception.networks.portable import for_cpu, for_export
 
 OPSET = 17
 _tracing = threading.Lock()  # the exporter keeps its state in globals, and a node builds on two threads
@@ -55,10 +55,11 @@ def trace(module: nn.Module, example: Tensor, name: str, outputs: Sequence[str])
     return file.getvalue()
 
 
-def scorer_as_onnx(checkpoint: Checkpoint, shape: Sequence[int], precision: str) -> bytes:
+def scorer_as_onnx(checkpoint: Checkpoint, shape: Sequence[int], precision: str, on_cpu: bool = True) -> bytes:
     """`Scorer` for uint8 canvases of this shape. Each tensor has its own type, so box arithmetic stays in fp32."""
     dtype = DTYPES[precision]
-    scorer = Scorer(for_export(fold(taking_bgr(checkpoint.network())), dtype), dtype)
+    network = fold(taking_bgr(checkpoint.network()))
+    scorer = Scorer(for_export(for_cpu(network) if on_cpu else network, dtype), dtype)
     return trace(scorer, torch.zeros(*shape, dtype=torch.uint8), "canvases", ("boxes", "logits"))
 
 

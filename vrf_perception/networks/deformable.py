@@ -6,6 +6,14 @@ from torch import Tensor, nn
 from vrf_perception.networks.grid import cell_centres, feature_map, sample, tokens
 
 
+def moved_taps(field: Tensor) -> tuple[Tensor, Tensor]:
+    """Each tap's place [B, HW, 9, 2] and weight [B, HW, 9], from [B, 27, H, W]: nine (dx, dy), then nine logits."""
+    batch, _, height, width = field.shape
+    taps = cell_centres(height, width, field.device)[:, None] + (cell_centres(3, 3, field.device) - 1.5)
+    field = tokens(field).float()
+    return taps + field[..., :18].reshape(batch, -1, 9, 2), field[..., 18:].sigmoid()
+
+
 class DeformableConv(nn.Module):
     """A 3x3 convolution whose taps are moved and weighted by a given field (MFA-YOLO eq. 10).
 
@@ -17,9 +25,6 @@ class DeformableConv(nn.Module):
         self.weight = nn.Linear(9 * channels, channels, bias=False).weight
 
     def forward(self, x: Tensor, field: Tensor) -> Tensor:
-        """`field` is [B, 27, H, W]: nine (dx, dy), then nine mask logits."""
-        batch, _, height, width = x.shape
-        field = tokens(field).float()
-        taps = cell_centres(height, width, x.device)[:, None] + (cell_centres(3, 3, x.device) - 1.5)  # [HW, 9, 2]
-        columns = sample(x, taps + field[..., :18].reshape(batch, -1, 9, 2)) * field[..., 18:, None].sigmoid()
-        return feature_map(F.linear(columns.flatten(2).to(x.dtype), self.weight), height, width)
+        xy, mask = moved_taps(field)
+        columns = sample(x, xy) * mask[..., None]  # [B, HW, 9, C]
+        return feature_map(F.linear(columns.flatten(2).to(x.dtype), self.weight), x.shape[2], x.shape[3])

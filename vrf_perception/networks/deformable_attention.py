@@ -43,12 +43,12 @@ class DeformableAttention(nn.Module):
     def forward(self, query: Tensor, centre: Tensor, size: Tensor, memory: Sequence[Tensor]) -> Tensor:
         batch, queries, channels = query.shape
         centre, step = centre[:, :, None, None, None], size[:, :, None, None, None] / (2 * POINTS)
-        xy = (centre + self.sampling_offsets(query) * step).transpose(1, 2).flatten(0, 1)  # [B * HEADS, Q, 3, P, 2]
+        xy = (centre + self.sampling_offsets(query) * step).permute(3, 0, 2, 4, 1, 5).flatten(1, 2)  # [3, BH, P, Q, 2]
         weights = self.weights(query).float().reshape(batch, queries, HEADS, -1).softmax(-1)
-        weights = weights.transpose(1, 2).flatten(0, 1)  # [B * HEADS, Q, 3 * P]
-        samples = []
+        weights = weights.permute(0, 2, 3, 1).reshape(batch * HEADS, len(STRIDES), 1, POINTS, queries)
+        reads = []
         for level, (x, stride) in enumerate(zip(memory, STRIDES, strict=True)):
             value = self.value(tokens(x)).transpose(1, 2).reshape(batch * HEADS, -1, x.shape[2], x.shape[3])
-            samples.append(sample(value, xy[:, :, level] / stride).permute(0, 3, 1, 2))  # [B * HEADS, C / HEADS, Q, P]
-        read = (torch.cat(samples, -1) * weights[:, None]).sum(-1)
+            reads.append(sample(value, xy[level] / stride).permute(0, 3, 1, 2) * weights[:, level])  # [BH, C/H, P, Q]
+        read = (reads[0] + reads[1] + reads[2]).sum(2)
         return self.out(read.reshape(batch, channels, queries).transpose(1, 2).to(query.dtype))

@@ -1,41 +1,77 @@
 """Forms of the networks' layers that export as standard ONNX operators, and that CPUs run fast."""
 
+import functools
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vrf_perception.networks.ddh import GroupNormAct
+from vrf_perception.networks.deformable import DeformableConv, moved_taps
 from vrf_perception.networks.folding import replace
+from vrf_perception.networks.grid import feature_map, tokens
 from vrf_perception.networks.lfm import LFM
 from vrf_perception.networks.msrf import CONTEXT_SIZE
 
 
-class TapMajorLFM(nn.Module):
-    """A folded `LFM` whose nine-fold maps are ordered by window position first.
+class UnrolledLFM(nn.Module):
+    """A folded `LFM` with one map for each of the nine window positions.
 
-    A softmax over nine adjacent values cannot use a CPU's vectors, and took half of MFA-YOLO's time. Here it runs
-    across whole rows of channels.
+    A softmax over nine adjacent values cannot use a CPU's vectors, and would take half of MFA-YOLO's time. Across
+    nine maps it is plain arithmetic, which runtimes fuse.
     """
 
     def __init__(self, lfm: LFM) -> None:
         super().__init__()
-        channels = len(lfm.position_weight)
-        order = torch.arange(9 * channels).view(channels, 9).T.flatten()
-        self.features = nn.Conv2d(9 * channels, 9 * channels, 3, lfm.stride, 1, groups=9 * channels)
-        self.features.load_state_dict({name: x[order] for name, x in lfm.features.conv.state_dict().items()})
-        self.mean = nn.Conv2d(channels, channels, 3, lfm.stride, 1, groups=channels, bias=False)
-        nn.init.ones_(self.mean.weight)  # the ninth is in `rates`, since bf16 cannot hold it exactly
-        self.rates = nn.Parameter(lfm.position_weight.T.contiguous() / 9)  # [9, C]
-        self.highest, self.lowest = nn.Parameter(self.rates.amax(0)), nn.Parameter(self.rates.amin(0))
+        channels, nine_fold = len(lfm.position_weight), lfm.features.conv.state_dict()
+        self.features = nn.ModuleList(
+            nn.Conv2d(channels, channels, 3, lfm.stride, 1, groups=channels) for _ in range(9)
+        )
+        for position, conv in enumerate(self.features):
+            conv.load_state_dict({name: x[position::9] for name, x in nine_fold.items()})
+        self.total = nn.Conv2d(channels, channels, 3, lfm.stride, 1, groups=channels, bias=False)
+        nn.init.ones_(self.total.weight)  # the mean's ninth is in `rates`, since bf16 cannot hold it exactly
+        rates = lfm.position_weight.T[:, None, :, None, None] / 9
+        self.rates = nn.ParameterList(rate.contiguous() for rate in rates)
+        self.highest, self.lowest = nn.Parameter(rates.amax(0)), nn.Parameter(rates.amin(0))
         self.project = lfm.project
-        self.project.conv.weight = nn.Parameter(self.project.conv.weight[:, order])
+        by_position = torch.arange(9 * channels).view(channels, 9).T.flatten()
+        self.project.conv.weight = nn.Parameter(self.project.conv.weight[:, by_position])
 
     def forward(self, x: Tensor) -> Tensor:
-        features = F.relu(self.features(torch.cat([x] * 9, 1))).permute(0, 2, 3, 1)  # [B, H, W, 9C]
-        mean = self.mean(x).permute(0, 2, 3, 1).reshape(-1, 1, x.shape[1])
-        weights = (mean * self.rates - torch.maximum(mean * self.highest, mean * self.lowest)).exp()  # [BHW, 9, C]
-        weighted = features.reshape(-1, 9, x.shape[1]) * weights * weights.sum(1, keepdim=True).reciprocal()
-        return self.project(weighted.reshape(features.shape).permute(0, 3, 1, 2))
+        total = self.total(x)
+        peak = torch.maximum(total * self.highest, total * self.lowest)
+        weights = [(total * rate - peak).exp() for rate in self.rates]
+        scale = functools.reduce(torch.add, weights).reciprocal()
+        weighted = [F.relu(conv(x)) * weight * scale for conv, weight in zip(self.features, weights, strict=True)]
+        return self.project(torch.cat(weighted, 1))
+
+
+class GatheredDeformableConv(nn.Module):
+    """A `DeformableConv` that copies whole pixels, tap by tap. On a CPU, GridSample reads one channel at a time."""
+
+    def __init__(self, deformable: DeformableConv) -> None:
+        super().__init__()
+        self.weight = deformable.weight
+
+    def forward(self, x: Tensor, field: Tensor) -> Tensor:
+        batch, channels, height, width = (int(n) for n in x.shape)
+        table = tokens(F.pad(x, (1, 2, 1, 2))).flatten(0, 1)  # a tap that leaves the map stops in the zeros round it
+        xy, mask = moved_taps(field)
+        column, row = (xy[..., 0] + 0.5).clamp(0, width + 1), (xy[..., 1] + 0.5).clamp(0, height + 1)
+        right, down = column - column.floor(), row - row.floor()
+        image = torch.arange(batch, dtype=torch.int32)[:, None, None]
+        first = (image * (height + 3) + row.floor().int()) * (width + 3) + column.floor().int()
+        corners = [
+            ((first + dy * (width + 3) + dx).reshape(-1, 9).T, (wx * wy * mask).reshape(-1, 9).T.to(x.dtype))
+            for dy, wy in enumerate((1 - down, down))
+            for dx, wx in enumerate((1 - right, right))
+        ]
+        taps = [
+            functools.reduce(torch.add, (table.index_select(0, at[t]) * share[t][:, None] for at, share in corners))
+            for t in range(9)
+        ]
+        return feature_map(F.linear(torch.cat(taps, 1).reshape(batch, -1, 9 * channels), self.weight), height, width)
 
 
 class MatrixPool(nn.Module):
@@ -68,15 +104,18 @@ class InFloat(nn.Module):
 @torch.no_grad()
 def for_cpu(network: nn.Module) -> nn.Module:
     """Rewrites a folded network in place."""
-    replace(network, LFM, TapMajorLFM)
+    replace(network, LFM, UnrolledLFM)
+    replace(network, DeformableConv, GatheredDeformableConv)
     return network.eval().requires_grad_(False)
 
 
+@torch.no_grad()
 def for_export(network: nn.Module, dtype: torch.dtype) -> nn.Module:
     """Rewrites a folded network in place. In fp16, whose range a sum of squares can leave, norms stay in fp32."""
-    replace(for_cpu(network), nn.AdaptiveAvgPool2d, lambda _: MatrixPool())
+    replace(network, LFM, UnrolledLFM)
+    replace(network, nn.AdaptiveAvgPool2d, lambda _: MatrixPool())
     network.to(dtype)
     if dtype == torch.float16:
         replace(network, nn.LayerNorm, InFloat)
         replace(network, GroupNormAct, InFloat)
-    return network.eval()
+    return network.eval().requires_grad_(False)

@@ -4,11 +4,10 @@ import abc
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from vrf_perception.inference.backends import Pending
 from vrf_perception.inference.layout import Layout
-from vrf_perception.inference.letterbox import as_tensor, letterbox
+from vrf_perception.inference.letterbox import letterbox_on_host
 from vrf_perception.inference.selection import Candidates
 
 ENGINES = 6  # input shapes kept ready
@@ -25,6 +24,6 @@ class HostBackend(abc.ABC):
         """What `Scorer` gives."""
 
     def submit(self, frames: Sequence[np.ndarray], layout: Layout, lane: int = 0) -> Pending:
-        prepared = [letterbox(as_tensor(frame)[None], layout) for frame in frames]
-        batches = [torch.cat(prepared)] if self.batches else [one for views in prepared for one in views.split(1)]
-        return lambda: [Candidates(*pair) for x in batches for pair in zip(*self.score(x.numpy()), strict=True)]
+        canvases = [canvas for frame in frames for canvas in letterbox_on_host(frame, layout)]
+        batches = [np.stack(canvases)] if self.batches else [canvas[None] for canvas in canvases]
+        return lambda: [Candidates(*pair) for batch in batches for pair in zip(*self.score(batch), strict=True)]

@@ -50,7 +50,8 @@ class OnnxRuntimeBackend(HostBackend):
         return self._sessions.get(canvases.shape, lambda: self._build(canvases.shape)).run(None, {"canvases": canvases})
 
     def _build(self, shape: tuple[int, ...]) -> Any:
-        runtime, model = import_onnxruntime(), scorer_as_onnx(self.checkpoint, shape, self.precision)
+        runtime = import_onnxruntime()
+        model = scorer_as_onnx(self.checkpoint, shape, self.precision, on_cpu=self.providers == [CPU])
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
         options.add_session_config_entry("session.force_spinning_stop", "1")  # frees the cores between frames
