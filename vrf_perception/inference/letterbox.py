@@ -40,7 +40,7 @@ def letterbox(frames: Tensor, layout: Layout) -> Tensor:
 
 
 def letterbox_on_host(bgr: np.ndarray, layout: Layout) -> list[np.ndarray]:
-    """One frame's canvases [H, W, 3]. Padding with torch would wake its threads, which then spin against a runtime's."""
+    """One frame's canvases [H, W, 3]. Padding with torch would wake its threads, which spin against a runtime's."""
     height, width = layout.canvas
     windows = (window[0].numpy() for window in _windows(as_tensor(bgr)[None], layout))
     return [
