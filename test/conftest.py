@@ -14,3 +14,10 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("the folder of real data is absent")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield

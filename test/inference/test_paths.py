@@ -3,14 +3,17 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 import torch
 
 from vrf_perception import Detector
 from vrf_perception.inference import paths as paths_module
+from vrf_perception.inference.agreement import disagreement
 from vrf_perception.inference.backends import onnxruntime
 from vrf_perception.inference.paths import paths
 from vrf_perception.inference.runtimes import installed
+from vrf_perception.inference.selection import Candidates
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 
@@ -92,6 +95,13 @@ def test_a_path_that_is_wrong_only_for_a_later_shape_is_caught(compiles_to, eage
     assert detector.backend == "compiled"
     assert_same_objects(detector(scene.bgr[:, :801]), eager["mfa_yolo_n"](scene.bgr[:, :801]))
     assert detector.backend == "eager"
+
+
+def test_rounding_is_no_disagreement_where_there_is_nothing_to_find():
+    random = np.random.default_rng(0)
+    plain, fast = (Candidates(random.uniform(0, 64, (84, 4)), random.normal(-4, 0.1, (84, 2))) for _ in range(2))
+    assert disagreement(plain, fast) is None
+    assert "best score is 0.001" in disagreement(plain, fast._replace(logits=fast.logits - 3))
 
 
 @pytest.mark.parametrize("succeeds", [True, False])

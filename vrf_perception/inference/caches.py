@@ -1,12 +1,18 @@
 """What is kept between frames, and between runs."""
 
+import contextlib
+import hashlib
 import os
+import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from vrf_perception.files import replacing
+
 Value = TypeVar("Value")
+FILES = 16  # of one kind
 
 
 def cache_folder(*parts: str) -> Path:
@@ -14,6 +20,24 @@ def cache_folder(*parts: str) -> Path:
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vrf_perception", *parts)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def kept_on_disk(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` gave for this key, if it is among the last `FILES` used. A faulty disk costs only time."""
+    name = hashlib.sha256(key.encode()).hexdigest()
+    with contextlib.suppress(OSError):
+        for path in cache_folder(kind).glob(f"{name}-*"):
+            if path.name == f"{name}-{zlib.crc32(data := path.read_bytes()):08x}":
+                with contextlib.suppress(OSError):
+                    path.touch()
+                return data
+    data = build()
+    with contextlib.suppress(OSError):
+        with replacing(cache_folder(kind) / f"{name}-{zlib.crc32(data):08x}") as draft:
+            draft.write_bytes(data)
+        for old in sorted(cache_folder(kind).iterdir(), key=lambda path: path.stat().st_mtime_ns)[:-FILES]:
+            old.unlink()
+    return data
 
 
 class Recent(Generic[Value]):

@@ -1,5 +1,6 @@
 """Networks as ONNX: standard operators and fixed shapes."""
 
+import hashlib
 import io
 import json
 import threading
@@ -61,6 +62,15 @@ def scorer_as_onnx(checkpoint: Checkpoint, shape: Sequence[int], precision: str,
     network = fold(taking_bgr(checkpoint.network()))
     scorer = Scorer(for_export(for_cpu(network) if on_cpu else network, dtype), dtype)
     return trace(scorer, torch.zeros(*shape, dtype=torch.uint8), "canvases", ("boxes", "logits"))
+
+
+def fingerprint(checkpoint: Checkpoint) -> str:
+    """Changes whenever `scorer_as_onnx` may: with the weights, the architecture, torch or this package's code."""
+    package = Path(__file__).parents[1]
+    code = b"".join(
+        path.read_bytes() for part in ("networks", "inference") for path in sorted((package / part).glob("*.py"))
+    )
+    return f"{checkpoint.digest()} {checkpoint.architecture} {torch.__version__} {hashlib.sha256(code).hexdigest()}"
 
 
 def export(

@@ -54,7 +54,7 @@ class Runner:
                 self._paths, self._backend, self._checked = self._paths[1:], None, set()
 
     def _problem(self, batch: int, layout: Layout) -> str | None:
-        frame = probe_frame(layout.source)
+        frame = probe_frame(layout)
         try:
             self._backend = self._backend or self.path.build(self._checkpoint, self._device)
             fast = self._backend.submit([frame] * batch, layout)()[-len(layout.views)]

@@ -7,6 +7,7 @@ Version 1 has these metadata keys: `format` ("vrf_perception"), `version`, and, 
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 import os
 from dataclasses import dataclass, field
@@ -71,6 +72,13 @@ class Checkpoint:
         tensors = {k: (v.half() if v.dim() > 1 else v).detach().cpu().contiguous() for k, v in self.tensors.items()}
         with replacing(Path(path)) as draft:
             draft.write_bytes(safetensors.torch.save(tensors, metadata))
+
+    def digest(self) -> str:
+        """Identifies the tensors."""
+        content = hashlib.sha256()
+        for _, tensor in sorted(self.tensors.items()):
+            content.update(tensor.detach().cpu().numpy().tobytes())
+        return content.hexdigest()[:16]
 
     def network(self) -> nn.Module:
         """The trained network: fp32, on the CPU, in evaluation mode."""

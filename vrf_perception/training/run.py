@@ -22,7 +22,7 @@ from vrf_perception.training.processes import Processes
 from vrf_perception.training.recipe import Recipe
 from vrf_perception.training.run_folder import Progress, RunFolder, default_folder
 from vrf_perception.training.splits import fingerprint, read_splits
-from vrf_perception.training.start import digest, starting_point
+from vrf_perception.training.start import starting_point
 from vrf_perception.training.step import Step
 
 
@@ -117,7 +117,7 @@ class Run(contextlib.ExitStack):
         identity = self._recipe_without_paths() | {
             "model": self.start.architecture.model,
             "weights": self.start.origin and self.start.origin["digest"],
-            "teacher": lessons and digest(lessons),
+            "teacher": lessons and lessons.digest(),
             "val": self.val and fingerprint(self.val),
             "data": fingerprint(self.train),
             "processes": processes.count,

@@ -1,6 +1,5 @@
 """The network that a run starts from: random, or a checkpoint fitted to the run's classes and switches."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -40,7 +39,7 @@ def starting_point(recipe: Recipe, class_names: Sequence[str]) -> Start:
         start = Start(architecture, architecture.build(len(class_names)))
     else:
         checkpoint, path = find_checkpoint(recipe.model, recipe.weights)
-        origin = {"file": path.name, "digest": digest(checkpoint), "training": checkpoint.training}
+        origin = {"file": path.name, "digest": checkpoint.digest(), "training": checkpoint.training}
         rows = _known_rows(checkpoint.class_names, class_names)
         new = tuple(name for row, name in enumerate(class_names) if row not in rows)
         architecture = _switched(checkpoint.architecture, recipe, bound=bool(new))
@@ -51,13 +50,6 @@ def starting_point(recipe: Recipe, class_names: Sequence[str]) -> Start:
             module.momentum = NORM_MOMENTUM
     _freeze(start.network, recipe.freeze)
     return start
-
-
-def digest(checkpoint: Checkpoint) -> str:
-    content = hashlib.sha256()
-    for _, tensor in sorted(checkpoint.tensors.items()):
-        content.update(tensor.numpy().tobytes())
-    return content.hexdigest()[:16]
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """OpenVINO on the CPU."""
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,8 @@ import torch
 
 from vrf_perception.errors import ConfigError
 from vrf_perception.inference.backends.host import ENGINES, HostBackend
-from vrf_perception.inference.caches import Recent
-from vrf_perception.inference.export import scorer_as_onnx
+from vrf_perception.inference.caches import Recent, kept_on_disk
+from vrf_perception.inference.export import fingerprint, scorer_as_onnx
 from vrf_perception.inference.runtimes import import_openvino
 from vrf_perception.networks.checkpoint import Checkpoint
 
@@ -32,7 +33,8 @@ class OpenVinoBackend(HostBackend):
         return request.infer([canvases], share_inputs=True).to_tuple()
 
     def _build(self, shape: tuple[int, ...]) -> Any:
-        core = import_openvino().Core()
+        runtime = import_openvino()
+        core = runtime.Core()
         options = {
             # "f32" leaves each tensor the type that the model gives it. "bf16" would round the boxes too.
             "INFERENCE_PRECISION_HINT": "f32",
@@ -40,5 +42,14 @@ class OpenVinoBackend(HostBackend):
             "INFERENCE_NUM_THREADS": torch.get_num_threads(),
             "ENABLE_CPU_PINNING": False,  # the cores are shared with the rest of the robot
         }
-        model = core.read_model(scorer_as_onnx(self.checkpoint, shape, self.precision))
-        return core.compile_model(model, "CPU", options).create_infer_request()
+
+        def compile_model() -> bytes:
+            model = core.read_model(scorer_as_onnx(self.checkpoint, shape, self.precision))
+            core.compile_model(model, "CPU", options).export_model(blob := io.BytesIO())
+            return blob.getvalue()
+
+        machine = runtime.get_version(), core.get_property("CPU", "FULL_DEVICE_NAME"), options
+        blob = kept_on_disk(
+            "openvino", repr((fingerprint(self.checkpoint), shape, self.precision, machine)), compile_model
+        )
+        return core.import_model(io.BytesIO(blob), "CPU", options).create_infer_request()
