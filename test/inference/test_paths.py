@@ -120,6 +120,19 @@ def test_frames_are_answered_while_compiling(succeeds, compiles_to, scene):
     assert detector.backend == ("compiled" if succeeds else "eager")
 
 
+@pytest.mark.skipif(not installed("openvino", "onnx"), reason="needs OpenVINO")
+def test_signals_still_arrive_after_another_thread_has_closed_a_detector():
+    program = """
+import signal, sys, threading
+from vrf_perception import Detector
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(42))
+closing = threading.Thread(target=Detector("mfa_yolo_n", 384, device="cpu", backend="openvino").close)
+closing.start(), closing.join()
+signal.raise_signal(signal.SIGTERM)
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 42
+
+
 @pytest.mark.skipif(not installed("openvino", "onnxruntime"), reason="needs both runtimes")
 def test_runtimes_load_with_their_usage_reports_off(tmp_path):
     program = """

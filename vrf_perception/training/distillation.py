@@ -35,10 +35,11 @@ class Teacher:
         self.network: Any = network.to(device).to(memory_format=torch.channels_last)
         self.zoom = zoom
 
-    @torch.no_grad()
     def features(self, canvases: Tensor) -> list[Tensor]:
         """Its three levels, pooled to the student's cells and standardised: [B, cells, channels] each."""
-        return [_standardised(tokens(F.avg_pool2d(level, self.zoom))) for level in self.network.pyramid(canvases)]
+        with torch.no_grad():  # torch 2.3 cannot compile a method that has this as a decorator
+            levels = self.network.pyramid(canvases)
+            return [_standardised(tokens(F.avg_pool2d(level, self.zoom))) for level in levels]
 
 
 class Imitation(nn.Module):

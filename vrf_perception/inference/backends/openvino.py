@@ -1,5 +1,6 @@
 """OpenVINO on the CPU."""
 
+import functools
 import io
 from collections.abc import Sequence
 from typing import Any
@@ -15,9 +16,19 @@ from vrf_perception.inference.runtimes import import_openvino
 from vrf_perception.networks.checkpoint import Checkpoint
 
 
+@functools.cache
+def _core() -> Any:
+    """One for the life of the process.
+
+    A core gives its thread a stack for signals. Freed on another thread, it leaves that dangling, and the next SIGINT
+    is a segmentation fault.
+    """
+    return import_openvino().Core()
+
+
 def native_precisions() -> list[str]:
     """What this CPU computes without emulation, fastest first."""
-    capabilities = import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    capabilities = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     return ["bf16", "fp32"] if "BF16" in capabilities else ["fp32"]
 
 
@@ -33,8 +44,7 @@ class OpenVinoBackend(HostBackend):
         return request.infer([canvases], share_inputs=True).to_tuple()
 
     def _build(self, shape: tuple[int, ...]) -> Any:
-        runtime = import_openvino()
-        core = runtime.Core()
+        core = _core()
         options = {
             # "f32" leaves each tensor the type that the model gives it. "bf16" would round the boxes too.
             "INFERENCE_PRECISION_HINT": "f32",
@@ -48,7 +58,7 @@ class OpenVinoBackend(HostBackend):
             core.compile_model(model, "CPU", options).export_model(blob := io.BytesIO())
             return blob.getvalue()
 
-        machine = runtime.get_version(), core.get_property("CPU", "FULL_DEVICE_NAME"), options
+        machine = import_openvino().get_version(), core.get_property("CPU", "FULL_DEVICE_NAME"), options
         blob = kept_on_disk(
             "openvino", repr((fingerprint(self.checkpoint), shape, self.precision, machine)), compile_model
         )
