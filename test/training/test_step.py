@@ -59,6 +59,7 @@ def test_the_step_never_waits_for_the_host_and_is_the_same_every_time(open_run, 
     assert uploads == []
 
 
+@pytest.mark.skipif(torch.__version__ < "2.4", reason="this torch cannot trace the denoiser")
 def test_the_compiler_takes_each_stage_whole(open_run):
     """Traces without generating code, which takes minutes: benchmarks/training_step.py does that."""
     with open_run(model="vrf_detr", teacher="mfa_yolo_n") as run:
