@@ -1,6 +1,7 @@
 """The detector's settings: their names, defaults and limits, shared by the library, the CLI and the node."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from vrf_perception.errors import ConfigError
 
@@ -40,3 +41,9 @@ def whole_within(name: str, value: float, limits: tuple[int, int]) -> int:
     if not number.is_integer():
         raise ConfigError(f"{name} must be a whole number, not {value}")
     return int(number)
+
+
+def require_absent(output: Path) -> None:
+    """A user's file is never overwritten."""
+    if output.exists():
+        raise ConfigError(f"{output} exists: remove it, or name another output")

@@ -65,8 +65,8 @@ class Library:
 class Node:
     """From publishing a frame to receiving its detections, over DDS on this machine."""
 
-    def __init__(self, camera: Any, process_id: int) -> None:
-        self.camera, self.process_id = camera, process_id
+    def __init__(self, camera: Any) -> None:
+        self.camera = camera
 
     def sample(self, frame: np.ndarray) -> Sample:
         from vrf_perception.ros.messages import image_message, make_header
@@ -85,16 +85,13 @@ class Node:
         return {}
 
     def memory_mb(self) -> dict[str, float | None]:
-        return {"host": peak_memory_mb(self.process_id), "gpu": None}
+        return {"host": peak_memory_mb(self.camera.peer.process.process.pid), "gpu": None}
 
 
 @contextlib.contextmanager
 def running(options: Mapping[str, Any]) -> Iterator[Node]:
-    from vrf_perception.ros.client import CameraClient
-    from vrf_perception.ros.peer import Peer
-    from vrf_perception.ros.process import NodeProcess
+    from vrf_perception.ros.client import running_node
 
-    with NodeProcess(options) as process, Peer(process) as peer:
-        camera = CameraClient(peer)
+    with running_node(options) as camera:
         camera.connect()
-        yield Node(camera, process.process.pid)
+        yield Node(camera)

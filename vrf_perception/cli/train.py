@@ -9,9 +9,10 @@ from typing import Any
 import yaml
 
 from vrf_perception import settings
+from vrf_perception.cli.options import DETECTOR_OPTIONS
 
 RECIPE_OPTIONS: dict[str, dict[str, Any]] = {
-    "model": {"help": f"{', '.join(settings.MODELS)} (default: that of --weights, or {settings.DEFAULT_MODEL})"},
+    "model": DETECTOR_OPTIONS["model"],
     "weights": {"metavar": "FILE", "help": "the checkpoint to start from (default: the model's shipped one)"},
     "scratch": {"action": "store_true", "default": None, "help": "start from random weights"},
     "epochs": {"type": float, "help": "the budget, in passes over the images (default: 50)"},
@@ -21,8 +22,8 @@ RECIPE_OPTIONS: dict[str, dict[str, Any]] = {
     "val": {"metavar": "DATA", "help": "a path, holdout or none (default: the val split, or else holdout)"},
 }
 MACHINE_OPTIONS: dict[str, dict[str, Any]] = {
-    "device": {"help": "auto, cpu, cuda or cuda:N"},
-    "precision": {"help": ", ".join(settings.PRECISIONS)},
+    "device": DETECTOR_OPTIONS["device"],
+    "precision": DETECTOR_OPTIONS["precision"],
     "backend": {"help": "auto, eager, graph (starts at once) or compiled (the fastest; auto on a GPU)"},
     "memory": {
         "type": float,

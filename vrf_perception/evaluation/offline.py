@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import deque
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 from tqdm import tqdm
 
 from vrf_perception.datasets.records import Dataset
@@ -17,7 +14,7 @@ from vrf_perception.evaluation.classes import EVERYTHING, ClassMap, Criteria
 from vrf_perception.evaluation.results import Results
 from vrf_perception.evaluation.scoring import Evaluation, score
 from vrf_perception.evaluation.submission import are_tracks, read_results
-from vrf_perception.imaging.media import DEFAULT_FPS, read_ahead, read_image
+from vrf_perception.imaging.media import DEFAULT_FPS, read_ahead, read_image, with_results
 
 if TYPE_CHECKING:
     from vrf_perception.inference import Detector
@@ -52,18 +49,13 @@ def detect(
     class_map = ClassMap(detector.class_names, dataset, criteria)
     flight_threshold, is_video = detector.threshold, dataset.is_video
     results, tracks, sequence = [], [], None
-    waiting: deque[np.ndarray] = deque()
-
-    def pictures() -> Iterator[np.ndarray]:
-        for bgr in read_ahead(read_image(str(record.path)) for record in dataset):
-            waiting.append(bgr)
-            yield bgr
-
+    pictures = read_ahead(read_image(str(record.path)) for record in dataset)
     detector.threshold = min(criteria.threshold, WEAKEST_SCORE)
     try:
-        frames = zip(dataset, detector.stream(pictures()), strict=True)
-        for record, found in tqdm(frames, "detecting", len(dataset), False, unit="frame", disable=not progress or None):
-            bgr = waiting.popleft()
+        frames = zip(dataset, with_results(pictures, detector.stream), strict=True)
+        for record, (bgr, found) in tqdm(
+            frames, "detecting", len(dataset), False, unit="frame", disable=not progress or None
+        ):
             results.append(class_map.rows(found))
             if is_video:
                 if record.sequence != sequence:

@@ -30,14 +30,20 @@ def draw_boxes(bgr: np.ndarray, xyxy: np.ndarray, colour: Colour) -> None:
         cv2.rectangle(bgr, (left, top), (right, bottom), colour, thickness)
 
 
+def draw_outlines(bgr: np.ndarray, detections: Detections) -> None:
+    """Outlines each box in its class's colour, in place."""
+    class_id = detections.class_id
+    for index in np.unique(class_id).tolist():
+        draw_boxes(bgr, detections.xyxy[class_id == index], class_colour(index))
+
+
 def draw_detections(bgr: np.ndarray, detections: Detections, class_names: Sequence[str]) -> np.ndarray:
     """A copy of the frame with its boxes, each labelled with its class and its track or score.
 
     A label that would cover a better box's label is left out, so that a crowd stays visible.
     """
     canvas, class_id, confidence = bgr.copy(), detections.class_id, detections.confidence
-    for index in np.unique(class_id).tolist():
-        draw_boxes(canvas, detections.xyxy[class_id == index], class_colour(index))
+    draw_outlines(canvas, detections)
     size, weight = 0.36 * _zoom(bgr), round(_zoom(bgr))
     taken = np.zeros(bgr.shape[:2], bool)
     for row in np.argsort(-confidence, kind="stable"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,6 +18,7 @@ from vrf_perception.errors import DataError
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 DEFAULT_FPS = 30.0
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def natural_order(path: Path) -> list[str | int]:
@@ -56,6 +58,20 @@ def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, source, None)
             yield item
+
+
+def with_results(
+    items: Iterable[Item], stream: Callable[[Iterator[Item]], Iterable[Result]]
+) -> Iterator[tuple[Item, Result]]:
+    """Each item with its result, from a `stream` that reads ahead. `itertools.tee` would hold dozens of frames."""
+    waiting: deque[Item] = deque()
+
+    def remembered() -> Iterator[Item]:
+        for item in items:
+            waiting.append(item)
+            yield item
+
+    return ((waiting.popleft(), result) for result in stream(remembered()))
 
 
 class Frame(NamedTuple):

@@ -2,19 +2,18 @@
 
 import contextlib
 import json
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
 
-import numpy as np
 from tqdm import tqdm
 
 from vrf_perception.detections import Detections
 from vrf_perception.errors import ConfigError
 from vrf_perception.imaging.drawing import draw_detections
-from vrf_perception.imaging.media import IMAGE_SUFFIXES, Frame, FrameSource, VideoWriter, write_image
+from vrf_perception.imaging.media import IMAGE_SUFFIXES, Frame, FrameSource, VideoWriter, with_results, write_image
 from vrf_perception.inference.detector import Detector
+from vrf_perception.settings import require_absent
 
 
 def output_paths(source: FrameSource, output: Path) -> list[Path]:
@@ -28,8 +27,8 @@ def output_paths(source: FrameSource, output: Path) -> list[Path]:
         paths = [output / f"{source.path.stem}.mp4"]
     else:
         paths = [output / image.name for image in source.images]
-    if taken := next((path for path in paths if path.exists()), None):
-        raise ConfigError(f"{taken} exists: remove it, or name another output")
+    for path in paths:
+        require_absent(path)
     return paths
 
 
@@ -47,19 +46,12 @@ def json_line(frame: Frame, found: Detections, class_names: Sequence[str]) -> st
 
 def annotate(detector: Detector, source: FrameSource, lines: TextIO, outputs: Sequence[Path] = ()) -> None:
     """Writes one line a frame, and the annotated copies at `outputs`, which come from `output_paths`."""
-    waiting: deque[Frame] = deque()
-
-    def pixels() -> Iterator[np.ndarray]:
-        for frame in source:
-            waiting.append(frame)
-            yield frame.bgr
-
+    results = with_results(source, lambda frames: detector.stream(frame.bgr for frame in frames))
     with contextlib.ExitStack() as stack:
         as_video = outputs and outputs[0].suffix.lower() == ".mp4"
         video = stack.enter_context(VideoWriter(outputs[0], source.fps)) if as_video else None
         # A bar would be torn apart by lines that go to the same terminal.
-        for found in tqdm(detector.stream(pixels()), total=source.count, unit="frame", disable=lines.isatty() or None):
-            frame = waiting.popleft()
+        for frame, found in tqdm(results, total=source.count, unit="frame", disable=lines.isatty() or None):
             print(json_line(frame, found, detector.class_names), file=lines, flush=True)
             if video:
                 video.write(draw_detections(frame.bgr, found, detector.class_names))

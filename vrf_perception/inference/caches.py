@@ -57,6 +57,3 @@ class Recent(Generic[Value]):
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._values
-
-    def __len__(self) -> int:
-        return len(self._values)

@@ -16,5 +16,5 @@ class DebugImage(Stage):
 
     def process(self, frame: Frame) -> None:
         if self._publisher.get_subscription_count():
-            shown = frame.detections if frame.tracks is None else frame.tracks
-            self._publisher.publish(image_message(draw_detections(frame.bgr, shown, frame.class_names), frame.header))
+            drawn = draw_detections(frame.bgr, frame.shown, frame.class_names)
+            self._publisher.publish(image_message(drawn, frame.header))

@@ -49,6 +49,11 @@ class Frame:
     labels: tuple[str, ...]
     tracks: Detections | None = None
 
+    @property
+    def shown(self) -> Detections:
+        """What is drawn for a viewer: the tracks, or without tracking the detections."""
+        return self.detections if self.tracks is None else self.tracks
+
 
 class Ports:
     """One camera's topics. What is created here is destroyed when the node is cleaned up.

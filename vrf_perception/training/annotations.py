@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vrf_perception.datasets.records import REGION, Record
+from vrf_perception.evaluation.protocols import matching
 
 TOP_DOWN_OBJECTS = 8
 TOP_DOWN_GROWTH = 0.3
@@ -30,7 +31,7 @@ class Annotations:
     def rows(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """All rows of these images, and for each the place of its image in `images`."""
         owner = np.repeat(np.arange(len(images)), self.counts[images])
-        return self.first[images][owner] + places_in_groups(owner), owner
+        return self.first[images][owner] + matching.places(owner), owner
 
     def draw_rare(self, images: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Objects drawn from `images`, every class being as likely: their images' places, and their centres."""
@@ -41,11 +42,6 @@ class Annotations:
         rows = np.searchsorted(self._rarity, rng.uniform(low[places], high[places]), "right") - 1
         boxes = self.boxes[rows.clip(max=len(self.boxes) - 1)]
         return places, (boxes[:, :2] + boxes[:, 2:]) / 2
-
-
-def places_in_groups(group: np.ndarray) -> np.ndarray:
-    """0, 1, 2, ... within each run of a sorted array."""
-    return np.arange(len(group)) - np.searchsorted(group, group)
 
 
 def looks_top_down(record: Record) -> bool:

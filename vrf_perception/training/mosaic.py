@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from vrf_perception.datasets.records import REGION
+from vrf_perception.evaluation.protocols.matching import places
 from vrf_perception.networks.grid import STRIDES
-from vrf_perception.training.annotations import Annotations, looks_top_down, places_in_groups
+from vrf_perception.training.annotations import Annotations, looks_top_down
 from vrf_perception.training.bank import Bank
 from vrf_perception.training.batch import Batch, Layout, Targets
 from vrf_perception.training.recipe import Recipe
@@ -114,7 +115,7 @@ class Mosaic:
 
     def _padded(self, boxes: np.ndarray, labels: np.ndarray, canvas: np.ndarray, count: int) -> Targets:
         """Objects beyond the capacity become ignored areas: the network is not told that they are background."""
-        place = places_in_groups(canvas)
+        place = places(canvas)
         taught = (labels != REGION) & (place < self.capacity)
         table = np.zeros((count, self.capacity, 6), np.float32)
         table[canvas[taught], place[taught]] = np.column_stack((boxes, labels, taught))[taught]

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
+from vrf_perception.inference.letterbox import PADDING
 from vrf_perception.training.batch import Layout
-
-PADDING = 114 / 255
 
 
 def paint(pixels: Tensor, layout: Layout, width: int, height: int, zoom: int = 1, count: int | None = None) -> Tensor:
@@ -45,4 +44,4 @@ def _paint_tiles(pixels: Tensor, layout: Layout, width: int, height: int, zoom: 
 
     gains, saturation, gamma = layout.colour[canvas, tile].split((3, 1, 1), -1)
     grey = rgb.mean(-1, keepdim=True)
-    return torch.where(inside, ((grey + (rgb - grey) * saturation) * gains).clamp(1e-4, 1) ** gamma, PADDING)
+    return torch.where(inside, ((grey + (rgb - grey) * saturation) * gains).clamp(1e-4, 1) ** gamma, PADDING / 255)

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from vrf_perception.inference.backends.eager import COMPILER_OPTIONS
 from vrf_perception.inference.runner import first_line
 from vrf_perception.training.batch import Batch
 from vrf_perception.training.objective import Objective
@@ -16,11 +17,7 @@ from vrf_perception.training.processes import Processes
 
 WARM_UP_STEPS = 3
 FIRST_SCALE, LEAST_SCALE, SCALE_GROWTH = 1024.0, 1e-3, 2 ** (1 / 1000)
-COMPILER_OPTIONS = {
-    "unroll_reductions_threshold": 10,  # LFM's softmax over nine positions becomes pointwise
-    "force_layout_optimization": True,
-    "triton.mix_order_reduction": False,
-}
+STEP_OPTIONS = COMPILER_OPTIONS | {"triton.mix_order_reduction": False}
 
 log = logging.getLogger("vrf_perception")
 
@@ -124,7 +121,7 @@ class Step:
         from torch._inductor import list_options
 
         log.info("compiling the step, which takes minutes the first time; --backend graph starts at once")
-        options = {name: value for name, value in COMPILER_OPTIONS.items() if name in list_options()}
+        options = {name: value for name, value in STEP_OPTIONS.items() if name in list_options()}
         self.objective.run_stages_through(partial(torch.compile, fullgraph=True, dynamic=False, options=options))
         terms, gradient = self.gradient()
         checked = torch.stack(list(terms.values())) if self.objective.dtype == torch.float16 else gradient

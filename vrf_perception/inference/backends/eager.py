@@ -11,18 +11,17 @@ from vrf_perception.inference.backends.host import HostBackend
 from vrf_perception.inference.caches import cache_folder
 
 Score = Callable[[Tensor], tuple[Tensor, Tensor]]
+COMPILER_OPTIONS: dict[str, str | int | bool] = {
+    "force_layout_optimization": True,
+    "unroll_reductions_threshold": 10,  # LFM's softmax over nine values becomes pointwise, and fuses
+}
 
 
 def compiled(scorer: Score) -> Score:
     """The scorer under torch.compile, whose results are kept across restarts. Each new shape compiles on first use."""
     if "TORCHINDUCTOR_CACHE_DIR" not in os.environ:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_folder("inductor"))
-    options: dict[str, str | int | bool] = {
-        "freezing": True,
-        "force_layout_optimization": True,
-        "unroll_reductions_threshold": 10,  # LFM's softmax over nine values becomes pointwise, and fuses
-        "fx_graph_cache": True,
-    }
+    options = COMPILER_OPTIONS | {"freezing": True, "fx_graph_cache": True}
     return torch.compile(scorer, dynamic=False, options=options)  # type: ignore[arg-type]
 
 

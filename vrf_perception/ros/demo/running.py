@@ -13,13 +13,14 @@ from vision_msgs.msg import VisionInfo
 from vrf_perception.datasets.flight import Flight
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.files import replacing
-from vrf_perception.imaging.drawing import class_colour, draw_boxes, draw_detections
+from vrf_perception.imaging.drawing import draw_detections, draw_outlines
 from vrf_perception.imaging.media import FrameSource, VideoWriter
 from vrf_perception.ros.client import CameraClient, running_node
 from vrf_perception.ros.demo.picture import FlightPicture
 from vrf_perception.ros.demo.playing import FlightPlayer, Player, flight_parameters
 from vrf_perception.ros.demo.scoring import FlightScore, spread
 from vrf_perception.ros.messages import LATCHED_QOS
+from vrf_perception.settings import require_absent
 
 FOLDER = Path("demo")
 
@@ -55,8 +56,7 @@ def _free_path(output: Path | None, name: str) -> Path:
         return next(path for each in names if not (path := FOLDER / f"{each}.mp4").exists())
     if output.suffix.lower() != ".mp4":
         raise ConfigError(f"the video's name must end in .mp4, not {output}")
-    if output.exists():
-        raise ConfigError(f"{output} exists: remove it, or name another output")
+    require_absent(output)
     return output
 
 
@@ -89,8 +89,7 @@ def _play(client: CameraClient, source: FrameSource, write: Callable[[np.ndarray
         boxes += len(found)
         identities.update([] if tracks.track_id is None else tracks.track_id.tolist())
         canvas = frame.bgr.copy()
-        for index in np.unique(found.class_id).tolist():  # also those that are not tracks yet
-            draw_boxes(canvas, found.xyxy[found.class_id == index], class_colour(index))
+        draw_outlines(canvas, found)  # also those that are not tracks yet
         write(draw_detections(canvas, tracks, client.class_names))
     if not latencies:
         raise DataError(f"{source.path} has no readable frame")

@@ -14,5 +14,4 @@ class Overlay(Stage):
 
     def process(self, frame: Frame) -> None:
         if self._publisher.get_subscription_count():
-            shown = frame.detections if frame.tracks is None else frame.tracks
-            self._publisher.publish(serialize_overlay(frame.header, shown))
+            self._publisher.publish(serialize_overlay(frame.header, frame.shown))
