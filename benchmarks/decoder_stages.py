@@ -13,11 +13,11 @@ from vrf_perception.detections import Detections
 from vrf_perception.evaluation.classes import ClassMap, Criteria
 from vrf_perception.evaluation.protocols import ultralytics
 from vrf_perception.evaluation.protocols.matching import Overlaps
-from vrf_perception.imaging.media import read_image
 from vrf_perception.inference.devices import choose_device
 from vrf_perception.inference.layout import plan
 from vrf_perception.inference.letterbox import as_tensor, letterbox
 from vrf_perception.inference.selection import Candidates, select
+from vrf_perception.media.files import read_image
 from vrf_perception.networks.checkpoint import find_checkpoint
 from vrf_perception.networks.decoder import QUERIES
 

@@ -12,10 +12,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from vrf_perception.cli.options import add_detector_options, detector_options
-from vrf_perception.datasets.flight import Flight
 from vrf_perception.ros.client import running_node
-from vrf_perception.ros.demo.playing import FlightPlayer, flight_parameters, odometry
-from vrf_perception.ros.demo.scoring import FlightScore
+from vrf_perception.ros.tools.demo_player import FlightPlayer, flight_parameters, odometry
+from vrf_perception.simulation import Flight
+from vrf_perception.simulation.scoring import FlightScore
 
 NOISE = np.array([0.5, 0.5, 0.5, *np.radians([0.5, 0.5, 1.0])])  # metres east, north, up; radians about those axes
 

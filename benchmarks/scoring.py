@@ -21,10 +21,10 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from vrf_perception.bags.sources import write_dataset
+from vrf_perception.bags.writing import new_bag
 from vrf_perception.datasets import Dataset, read_dataset
 from vrf_perception.datasets.records import to_xywh
-from vrf_perception.evaluation.bags.sources import write_dataset
-from vrf_perception.evaluation.bags.writing import new_bag
 from vrf_perception.evaluation.results import Results
 from vrf_perception.evaluation.scoring import score
 from vrf_perception.evaluation.submission import read_results

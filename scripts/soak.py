@@ -17,11 +17,11 @@ from sensor_msgs.msg import CompressedImage, Image
 from tqdm import tqdm
 
 from vrf_perception.cli.options import add_detector_options, detector_options
-from vrf_perception.datasets.flight import sample_frame
 from vrf_perception.ros.client import CameraClient
 from vrf_perception.ros.messages import byte_array, image_message, make_header
-from vrf_perception.ros.peer import Peer
-from vrf_perception.ros.process import NodeProcess
+from vrf_perception.ros.tools.peer import Peer
+from vrf_perception.ros.tools.process import NodeProcess
+from vrf_perception.simulation import sample_frame
 
 SIZES = [(640, 360), (1280, 720), (1920, 1080), (333, 517)]
 CAMERAS = [(Image, True), (CompressedImage, False), (Image, False), (CompressedImage, True)]

@@ -4,9 +4,9 @@ import argparse
 import time
 from pathlib import Path
 
-from vrf_perception.evaluation.bags.reading import Bag
+from vrf_perception.bags.reading import Bag
 from vrf_perception.ros.intake import IMAGE_TYPES
-from vrf_perception.ros.peer import Peer
+from vrf_perception.ros.tools.peer import Peer
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(allow_abbrev=False)

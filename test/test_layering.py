@@ -7,15 +7,16 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "vrf_perception"
 LAYERS = [
-    {"errors", "files", "detections"},
-    {"settings"},
-    {"imaging", "networks"},
-    {"datasets", "tracking", "geo"},
-    {"inference"},
+    {"errors", "detections"},
+    {"files", "settings"},
+    {"media", "networks"},
+    {"datasets", "simulation", "tracking", "geo"},
+    {"inference", "messages"},
+    {"bags", "pipeline"},
     {"evaluation"},
     {"training"},
     {"ros"},
-    {"benchmark", "demo", "doctor"},
+    {"benchmark"},
     {"cli"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}

@@ -5,7 +5,7 @@ import pytest
 from vrf_perception.benchmark.measure import as_text, time_frames
 from vrf_perception.benchmark.subjects import Library, Sample
 from vrf_perception.cli import main
-from vrf_perception.datasets.flight import sample_frame
+from vrf_perception.simulation import sample_frame
 
 OPTIONS = {"model": "mfa_yolo_n", "resolution": 448, "backend": "eager", "device": "cpu"}
 

@@ -11,8 +11,8 @@ import pytest
 
 from vrf_perception import Detector
 from vrf_perception.cli import main
-from vrf_perception.datasets.flight import Flight
-from vrf_perception.imaging.media import FrameSource, VideoWriter, read_image, write_image
+from vrf_perception.media.files import FrameSource, VideoWriter, read_image, write_image
+from vrf_perception.simulation import Flight
 
 FAST = ["--model", "mfa_yolo_n", "--resolution", "320", "--backend", "eager", "--device", "cpu"]
 

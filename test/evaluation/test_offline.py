@@ -8,12 +8,12 @@ from sample_data import BUS, CAR, CLASSES, XYXY, dataset, record, visdrone_det, 
 from vrf_perception import Detections
 from vrf_perception.cli import main
 from vrf_perception.datasets import read_dataset
-from vrf_perception.datasets.flight import Flight
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.evaluation import Criteria, evaluate, evaluate_results
 from vrf_perception.evaluation.classes import ClassMap
 from vrf_perception.evaluation.results import best_rows
 from vrf_perception.evaluation.submission import write_results
+from vrf_perception.simulation import Flight
 
 
 class Scripted:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from vrf_perception import Detector
-from vrf_perception.datasets.flight import Flight
 from vrf_perception.detections import box_iou
+from vrf_perception.simulation import Flight
 
 
 @pytest.fixture(scope="session")

@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from vrf_perception import Detector
-from vrf_perception.datasets.flight import Flight
 from vrf_perception.detections import box_iou
 from vrf_perception.errors import ConfigError, DataError, InferenceError
 from vrf_perception.inference.layout import plan
 from vrf_perception.inference.letterbox import as_tensor, letterbox
 from vrf_perception.inference.scorer import Scorer
 from vrf_perception.networks.checkpoint import find_checkpoint
+from vrf_perception.simulation import Flight
 
 
 def small(**options):

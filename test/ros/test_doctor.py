@@ -5,7 +5,7 @@ import torch
 
 from vrf_perception.cli import main
 from vrf_perception.ros import transport
-from vrf_perception.ros.doctor import check_inference, check_profile, check_ros
+from vrf_perception.ros.tools.doctor import check_inference, check_profile, check_ros
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 

@@ -21,8 +21,8 @@ from vision_msgs.msg import Detection2DArray
 
 from vrf_perception.ros.client import CameraClient
 from vrf_perception.ros.messages import byte_array, make_header
-from vrf_perception.ros.peer import Peer
-from vrf_perception.ros.process import NodeProcess
+from vrf_perception.ros.tools.peer import Peer
+from vrf_perception.ros.tools.process import NodeProcess
 from vrf_perception.ros.transport import PROFILE_VARIABLES
 
 BOX = (10, 20, 50, 40, (0, 0, 255))

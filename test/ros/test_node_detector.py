@@ -15,14 +15,14 @@ from sensor_msgs.msg import CompressedImage
 from vision_msgs.msg import Detection2DArray, VisionInfo
 
 from vrf_perception import Detector
-from vrf_perception.datasets.flight import sample_frame
 from vrf_perception.networks.checkpoint import find_checkpoint
 from vrf_perception.ros import transport
 from vrf_perception.ros.client import running_node
 from vrf_perception.ros.main import EXIT_BAD_CONFIGURATION
 from vrf_perception.ros.messages import byte_array, make_header
 from vrf_perception.ros.parameters import BY_NAME
-from vrf_perception.ros.process import NodeProcess
+from vrf_perception.ros.tools.process import NodeProcess
+from vrf_perception.simulation import sample_frame
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 

@@ -14,7 +14,7 @@ from node_probes import PATIENCE, status
 
 from vrf_perception.ros.client import running_node
 from vrf_perception.ros.main import EXIT_BAD_CONFIGURATION, EXIT_FAULT
-from vrf_perception.ros.process import NodeError, NodeProcess
+from vrf_perception.ros.tools.process import NodeError, NodeProcess
 
 BOX = (10, 20, 50, 40, (0, 0, 255))
 
@@ -89,7 +89,7 @@ def test_a_signal_in_mid_frame_exits_with_0_and_leaves_no_traceback_or_shared_me
 
 def test_a_node_does_not_outlive_the_program_that_started_it():
     program = (
-        "import sys; from vrf_perception.ros.process import NodeProcess\n"
+        "import sys; from vrf_perception.ros.tools.process import NodeProcess\n"
         "node = NodeProcess(command=sys.argv[1:]); print(node.process.pid, flush=True); sys.stdin.read()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -13,15 +13,15 @@ from node_probes import parameter
 from sample_data import write
 from sensor_msgs.msg import Image
 
+from vrf_perception.bags.sources import write_bag, write_dataset
+from vrf_perception.bags.writing import new_bag
 from vrf_perception.cli import main
 from vrf_perception.datasets import Dataset, Record
-from vrf_perception.datasets.flight import Flight
-from vrf_perception.evaluation.bags.sources import write_bag, write_dataset
-from vrf_perception.evaluation.bags.writing import new_bag
-from vrf_perception.ros import replay as replaying
-from vrf_perception.ros import replay_target
-from vrf_perception.ros.peer import Peer
-from vrf_perception.ros.process import NodeProcess
+from vrf_perception.ros.tools import replay as replaying
+from vrf_perception.ros.tools import replay_target
+from vrf_perception.ros.tools.peer import Peer
+from vrf_perception.ros.tools.process import NodeProcess
+from vrf_perception.simulation import Flight
 
 LOWERED = ("threshold", "hypothesis_threshold", "new_track_score")
 

@@ -10,10 +10,10 @@ import pytest
 from node_probes import latched
 from vision_msgs.msg import VisionInfo
 
-from vrf_perception.datasets.flight import sample_frame
 from vrf_perception.ros.client import running_node
 from vrf_perception.ros.main import EXIT_BAD_CONFIGURATION
 from vrf_perception.ros.parameters import BY_NAME
+from vrf_perception.simulation import sample_frame
 
 ROOT = Path(__file__).parents[2]
 

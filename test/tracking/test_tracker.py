@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from vrf_perception import Detections, Tracker
-from vrf_perception.datasets.flight import Flight
 from vrf_perception.detections import box_iou
 from vrf_perception.errors import ConfigError, DataError
+from vrf_perception.simulation import Flight
 from vrf_perception.tracking.tracker import MAX_TRACKS
 
 

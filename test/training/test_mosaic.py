@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vrf_perception.datasets import Record
-from vrf_perception.datasets.flight import Flight
 from vrf_perception.errors import ConfigError
+from vrf_perception.simulation import Flight
 from vrf_perception.training.annotations import looks_top_down
 from vrf_perception.training.bank import Bank, slots_within, stored_sizes
 from vrf_perception.training.mosaic import Mosaic

@@ -38,7 +38,7 @@ def test_a_file_as_people_type_it(tmp_path):
     [
         ({"learnig_rate": 1}, "did you mean learning_rate"),
         ({"batch": 0}, "batch must be from 1"),
-        ({"batch": None}, "batch needs a value"),
+        ({"batch": None}, "batch must be a number"),
         ({"mosaic": "often"}, "mosaic must be a number"),
         ({"canvas": [100, 100]}, "multiples of 32"),
         ({"zoom": [2, 1]}, "least, most"),

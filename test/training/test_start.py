@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from vrf_perception.datasets.flight import sample_frame
 from vrf_perception.errors import ConfigError
 from vrf_perception.networks.checkpoint import find_checkpoint
+from vrf_perception.simulation import sample_frame
 from vrf_perception.training.recipe import Recipe
 from vrf_perception.training.start import starting_point
 

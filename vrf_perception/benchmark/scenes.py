@@ -6,8 +6,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from vrf_perception.datasets.flight import Flight
-from vrf_perception.imaging.media import FrameSource
+from vrf_perception.media.files import FrameSource
+from vrf_perception.simulation import Flight
 
 FRAMES = 8  # distinct ones, so that none stays in the CPU's cache
 

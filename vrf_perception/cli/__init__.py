@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -34,6 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parsers = {name: commands.add_parser(name, help=text, description=text) for name, text in COMMANDS.items()}
     logging.basicConfig(format="%(message)s")
     logging.getLogger("vrf_perception").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C does, so that drafts are removed
     try:
         if argv and argv[0] in parsers:  # only the chosen command's imports are paid for
             module = importlib.import_module(f"{__name__}.{argv[0]}")

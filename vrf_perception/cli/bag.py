@@ -1,7 +1,6 @@
 """vrf bag"""
 
 import argparse
-import signal
 from pathlib import Path
 
 
@@ -14,8 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vrf_perception.evaluation.bags.sources import write_bag
+    from vrf_perception.bags.sources import write_bag
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished bag is removed
     write_bag(args.data, args.out, args.split, args.fps, args.raw)
     print(f"Wrote {args.out}")

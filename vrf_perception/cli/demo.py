@@ -26,9 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vrf_perception.datasets.flight import Flight
-    from vrf_perception.imaging.media import FrameSource
-    from vrf_perception.ros.demo.running import run_demo
+    from vrf_perception.media.files import FrameSource
+    from vrf_perception.ros.tools.demo import run_demo
+    from vrf_perception.simulation import Flight
 
     limit = None if args.frames is None else whole_within("--frames", args.frames, (1, 1_000_000))
     frames: Flight | FrameSource

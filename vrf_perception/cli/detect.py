@@ -16,9 +16,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vrf_perception.imaging.media import FrameSource
     from vrf_perception.inference import Detector
     from vrf_perception.inference.annotate import annotate, output_paths
+    from vrf_perception.media.files import FrameSource
 
     unreadable: list[DataError] = []
     source = FrameSource(args.source, unreadable.append)

@@ -10,6 +10,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from vrf_perception.ros.doctor import report
+    from vrf_perception.ros.tools.doctor import report
 
     return report(detector_options(args))

@@ -3,8 +3,10 @@
 import argparse
 from pathlib import Path
 
-from vrf_perception import settings
-from vrf_perception.cli.options import DETECTOR_OPTIONS, add_detector_options, frame_size
+from vrf_perception.cli.options import add_settings, frame_size, given_settings
+from vrf_perception.settings import DetectorSettings
+
+NETWORK_SETTINGS = ("model", "weights", "resolution")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -12,15 +14,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--frame", type=frame_size, default="1080p", help="the camera's WIDTHxHEIGHT (default: 1080p)")
     parser.add_argument("--precision", default="fp32", help="fp32 (the default) or fp16")
     parser.add_argument("--batch", type=int, default=1)
-    add_detector_options(parser, without=DETECTOR_OPTIONS.keys() - {"model", "weights", "resolution"})
-    parser.set_defaults(resolution=settings.DEFAULT_RESOLUTION)
+    add_settings(parser, NETWORK_SETTINGS)
 
 
 def run(args: argparse.Namespace) -> None:
     from vrf_perception.inference.export import export
     from vrf_perception.networks.checkpoint import find_checkpoint
 
-    checkpoint, _ = find_checkpoint(args.model, args.weights)
+    chosen = DetectorSettings(**given_settings(args, NETWORK_SETTINGS))
+    checkpoint, _ = find_checkpoint(chosen.model, chosen.weights)
     path = args.out or Path(f"{checkpoint.architecture.model}.onnx")
-    shape = export(checkpoint, path, args.frame, args.resolution, args.precision, args.batch)
+    shape = export(checkpoint, path, args.frame, chosen.resolution, args.precision, args.batch)
     print(f"wrote {path}: images {list(shape)} to boxes and scores")

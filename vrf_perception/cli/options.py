@@ -1,35 +1,33 @@
-"""The detector's options, the same in every subcommand."""
+"""Command-line options made from the table of settings."""
 
 import argparse
 import re
 from collections.abc import Collection
 from typing import Any
 
-from vrf_perception import settings
+from vrf_perception.settings import ROWS, DetectorSettings, rows
 
-DETECTOR_OPTIONS: dict[str, dict[str, Any]] = {
-    "model": {"help": f"{', '.join(settings.MODELS)} (default: that of --weights, or {settings.DEFAULT_MODEL})"},
-    "weights": {"metavar": "FILE", "help": "a checkpoint, in place of the shipped one"},
-    "resolution": {"type": int, "help": f"the long side in pixels (default: {settings.DEFAULT_RESOLUTION})"},
-    "precision": {"help": ", ".join(settings.PRECISIONS)},
-    "device": {"help": "auto, cpu, cuda or cuda:N"},
-    "backend": {"help": ", ".join(settings.BACKENDS)},
-    "threshold": {"type": float, "help": "the lowest score kept"},
-    "classes": {"nargs": "+", "metavar": "NAME", "help": "keep only objects of these classes"},
-    "tiles": {"type": int, "help": "tiles along the long side, each at about --resolution (default: 1, no tiling)"},
-}
+DETECTOR_OPTIONS = tuple(rows(DetectorSettings))
+
+
+def add_settings(parser: argparse._ActionsContainer, names: Collection[str]) -> None:
+    for row in (ROWS[name] for name in names):
+        values = "+" if row.validator.kind is tuple else None
+        parser.add_argument(f"--{row.name.replace('_', '-')}", nargs=values, help=row.help.replace("%", "%%"))
+
+
+def given_settings(args: argparse.Namespace, names: Collection[str]) -> dict[str, Any]:
+    """The validated values of those of the named settings that were given."""
+    return {name: ROWS[name].parse(getattr(args, name)) for name in names if getattr(args, name, None) is not None}
 
 
 def add_detector_options(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
-    group = parser.add_argument_group("detector")
-    for name, details in DETECTOR_OPTIONS.items():
-        if name not in without:
-            group.add_argument(f"--{name}", **details)
+    add_settings(parser.add_argument_group("detector"), [name for name in DETECTOR_OPTIONS if name not in without])
 
 
 def detector_options(args: argparse.Namespace) -> dict[str, Any]:
     """The options that were given, as `Detector`'s keyword arguments, which are the node's parameters too."""
-    return {name: getattr(args, name) for name in DETECTOR_OPTIONS if getattr(args, name, None) is not None}
+    return given_settings(args, DETECTOR_OPTIONS)
 
 
 def frame_size(text: str) -> tuple[int, int]:

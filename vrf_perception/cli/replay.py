@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import signal
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +26,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vrf_perception.evaluation.bags.reading import Bag
-    from vrf_perception.evaluation.bags.recording import evaluate_recording
-    from vrf_perception.evaluation.bags.truth import read_truth
+    from vrf_perception.bags.reading import Bag
+    from vrf_perception.bags.truth import read_truth
+    from vrf_perception.evaluation.recording import evaluate_recording
     from vrf_perception.evaluation.report.saving import Saving
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that an attached node gets its thresholds back
     criteria, parameters = reporting.criteria(args), detector_options(args)
     saving = Saving(args.html, args.save_results, args.save_tracks, args.save_lines)
     if parameters and (args.attach is not None or args.recorded is not None):
@@ -44,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
         if args.recorded is not None:
             evaluation = evaluate_recording(bag, truth, criteria, args.recorded, args.image_topic)
         else:
-            from vrf_perception.ros.replay import Playback, replay
+            from vrf_perception.ros.tools.replay import Playback, replay
 
             parameters |= {"tracking": True} if args.save_tracks else {}
             playback = Playback(

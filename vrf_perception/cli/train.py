@@ -9,10 +9,9 @@ from typing import Any
 import yaml
 
 from vrf_perception import settings
-from vrf_perception.cli.options import DETECTOR_OPTIONS
 
 RECIPE_OPTIONS: dict[str, dict[str, Any]] = {
-    "model": DETECTOR_OPTIONS["model"],
+    "model": {"help": settings.ROWS["model"].help},
     "weights": {"metavar": "FILE", "help": "the checkpoint to start from (default: the model's shipped one)"},
     "scratch": {"action": "store_true", "default": None, "help": "start from random weights"},
     "epochs": {"type": float, "help": "the budget, in passes over the images (default: 50)"},
@@ -22,8 +21,8 @@ RECIPE_OPTIONS: dict[str, dict[str, Any]] = {
     "val": {"metavar": "DATA", "help": "a path, holdout or none (default: the val split, or else holdout)"},
 }
 MACHINE_OPTIONS: dict[str, dict[str, Any]] = {
-    "device": DETECTOR_OPTIONS["device"],
-    "precision": DETECTOR_OPTIONS["precision"],
+    "device": {"help": settings.ROWS["device"].help},
+    "precision": {"help": "auto, fp32, fp16 or bf16"},
     "backend": {"help": "auto, eager, graph (starts at once) or compiled (the fastest; auto on a GPU)"},
     "memory": {
         "type": float,

@@ -12,7 +12,7 @@ import numpy as np
 
 from vrf_perception.datasets.records import Dataset
 from vrf_perception.errors import DataError
-from vrf_perception.imaging.media import IMAGE_SUFFIXES
+from vrf_perception.media.files import IMAGE_SUFFIXES
 
 Splits = dict[str, Callable[[], Dataset]]
 """The splits of a data set by name, each read when it is called."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from vrf_perception.datasets import coco, files, uavdt, visdrone, yolo
 from vrf_perception.datasets.records import Dataset, Record
 from vrf_perception.errors import DataError
-from vrf_perception.imaging.media import list_images
+from vrf_perception.media.files import list_images
 
 # The original annotations come first: converters leave their output beside them, without the ignored regions.
 FINDERS = (uavdt.find, visdrone.find, yolo.find, coco.find)

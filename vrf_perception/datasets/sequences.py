@@ -9,7 +9,7 @@ import numpy as np
 from vrf_perception.datasets.files import image_size, note_left_out
 from vrf_perception.datasets.records import Record
 from vrf_perception.errors import DataError
-from vrf_perception.imaging.media import list_images
+from vrf_perception.media.files import list_images
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from vrf_perception.datasets import files
 from vrf_perception.datasets.records import OTHER, REGION, Dataset, Record, to_xyxy
 from vrf_perception.datasets.sequences import Rows, sequence_records
 from vrf_perception.errors import DataError
-from vrf_perception.imaging.media import list_images
+from vrf_perception.media.files import list_images
 
 CLASSES = ("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor")
 IMAGE_LAYOUT = "left,top,width,height,score,category,truncation,occlusion"

@@ -10,7 +10,7 @@ import yaml
 from vrf_perception.datasets import files
 from vrf_perception.datasets.records import Dataset, Record
 from vrf_perception.errors import DataError
-from vrf_perception.imaging.media import IMAGE_SUFFIXES
+from vrf_perception.media.files import IMAGE_SUFFIXES
 
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names")
 MOST_CLASSES = 10_000

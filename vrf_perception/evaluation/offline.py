@@ -14,7 +14,7 @@ from vrf_perception.evaluation.classes import EVERYTHING, ClassMap, Criteria
 from vrf_perception.evaluation.results import Results
 from vrf_perception.evaluation.scoring import Evaluation, score
 from vrf_perception.evaluation.submission import are_tracks, read_results
-from vrf_perception.imaging.media import DEFAULT_FPS, read_ahead, read_image, with_results
+from vrf_perception.media.files import DEFAULT_FPS, read_ahead, read_image, with_results
 
 if TYPE_CHECKING:
     from vrf_perception.inference import Detector

@@ -11,8 +11,8 @@ from vrf_perception.datasets.records import Dataset, Record, to_xywh, to_xyxy
 from vrf_perception.datasets.sequences import rows_by_frame
 from vrf_perception.datasets.visdrone import IMAGE_LAYOUT, VIDEO_LAYOUT
 from vrf_perception.errors import DataError
-from vrf_perception.evaluation.outputs import new_folder
 from vrf_perception.evaluation.results import Results
+from vrf_perception.files import new_folder
 
 
 def read_results(folder: Path, dataset: Dataset) -> list[Results]:

@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from vrf_perception.datasets.flight import sample_frame
 from vrf_perception.inference.layout import Layout
 from vrf_perception.inference.selection import Candidates, select, sigmoid
+from vrf_perception.simulation import sample_frame
 
 OBJECTS = 20
 LEAST_SCORE = 0.2  # below it, which cells rank first is down to rounding

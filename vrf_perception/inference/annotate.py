@@ -10,10 +10,10 @@ from tqdm import tqdm
 
 from vrf_perception.detections import Detections
 from vrf_perception.errors import ConfigError
-from vrf_perception.imaging.drawing import draw_detections
-from vrf_perception.imaging.media import IMAGE_SUFFIXES, Frame, FrameSource, VideoWriter, with_results, write_image
+from vrf_perception.files import require_new
 from vrf_perception.inference.detector import Detector
-from vrf_perception.settings import require_absent
+from vrf_perception.media.drawing import draw_detections
+from vrf_perception.media.files import IMAGE_SUFFIXES, Frame, FrameSource, VideoWriter, with_results, write_image
 
 
 def output_paths(source: FrameSource, output: Path) -> list[Path]:
@@ -28,7 +28,7 @@ def output_paths(source: FrameSource, output: Path) -> list[Path]:
     else:
         paths = [output / image.name for image in source.images]
     for path in paths:
-        require_absent(path)
+        require_new(path)
     return paths
 
 

@@ -60,11 +60,14 @@ class Detector:
         tiles: int = 1,
         background: bool = False,
     ) -> None:
-        self.resolution = settings.whole_within("resolution", resolution, settings.RESOLUTION_RANGE)
-        self.tiles = settings.whole_within("tiles", tiles, settings.TILES_RANGE)
+        chosen = settings.DetectorSettings(resolution=resolution, precision=precision, backend=backend, tiles=tiles)
+        self.resolution, self.tiles, precision, backend = (
+            chosen.resolution,
+            chosen.tiles,
+            chosen.precision,
+            chosen.backend,
+        )
         settings.within("tiles times resolution", self.tiles * self.resolution, (1, settings.MAX_TILED_RESOLUTION))
-        precision = settings.choose("precision", precision, settings.PRECISIONS)
-        backend = settings.choose("backend", backend, settings.BACKENDS)
         device, target = str(device).strip().lower(), choose_device(device)
         self.weights: Path | None
         checkpoint, self.weights = (
@@ -109,7 +112,8 @@ class Detector:
 
     @threshold.setter
     def threshold(self, value: float | None) -> None:
-        self._threshold = self._own_threshold if value is None else settings.within("threshold", value, (0, 1))
+        chosen = settings.ROWS["threshold"].parse(value)
+        self._threshold: float = self._own_threshold if chosen is None else chosen
 
     @property
     def classes(self) -> tuple[str, ...] | None:

@@ -13,7 +13,7 @@ import torch.onnx.utils
 from torch import Tensor, nn
 
 from vrf_perception import settings
-from vrf_perception.files import replacing
+from vrf_perception.files import replacing, require_new
 from vrf_perception.inference.devices import DTYPES
 from vrf_perception.inference.layout import plan
 from vrf_perception.inference.letterbox import PADDING
@@ -81,7 +81,7 @@ def export(
     dtype = DTYPES[settings.choose("precision for ONNX", precision, ("fp32", "fp16"))]
     resolution = settings.whole_within("resolution", resolution, settings.RESOLUTION_RANGE)
     shape = (settings.whole_within("batch", batch, (1, 64)), 3, *plan(frame, resolution).canvas)
-    settings.require_absent(path)
+    require_new(path)
     network = Standalone(for_export(fold(checkpoint.network()), dtype), dtype)
     example = torch.zeros(shape)
     model = onnx.load_from_string(trace(network, example, "images", ("boxes", "scores")))

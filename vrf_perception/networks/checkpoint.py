@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from vrf_perception import settings
 from vrf_perception.errors import ConfigError
-from vrf_perception.files import replacing
+from vrf_perception.files import replacing, shipped_file
 from vrf_perception.networks.architecture import Architecture
 
 FORMAT, VERSION = "vrf_perception", 1
@@ -98,12 +98,10 @@ class Checkpoint:
 
 
 def shipped_weights(model: str) -> Path:
-    """The file of a model's shipped weights: inside an installed package, or beside it in a checkout."""
+    """The file of a model's shipped weights."""
     model = settings.choose("model", model, settings.MODELS)
-    package = Path(__file__).parents[1]
-    for folder in (package, package.resolve().parent, Path(__file__).resolve().parents[2]):
-        if (path := folder / "models" / f"{model}.safetensors").is_file():
-            return path
+    if (path := shipped_file(f"models/{model}.safetensors")).is_file():
+        return path
     raise ConfigError(
         f"{model} ships without weights: train some with `vrf train DATA --model {model}`, "
         "and pass the result as `weights` (--weights FILE, weights:=FILE)"

@@ -12,9 +12,9 @@ from vision_msgs.msg import Detection2DArray, LabelInfo, VisionClass, VisionInfo
 
 from vrf_msgs.msg import FrameTiming
 from vrf_perception.detections import Detections
-from vrf_perception.imaging.rotation import rotate, unrotate
+from vrf_perception.media.rotation import rotate, unrotate
+from vrf_perception.messages.writing import serialize_detections
 from vrf_perception.ros import targets
-from vrf_perception.ros.cdr import serialize_detections
 from vrf_perception.ros.debug_image import DebugImage
 from vrf_perception.ros.engine import ModelInfo
 from vrf_perception.ros.health import WINDOW_SECONDS, FirstReports, Health

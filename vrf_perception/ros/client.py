@@ -16,10 +16,10 @@ from vision_msgs.msg import Detection2DArray, LabelInfo
 
 from vrf_msgs.msg import FrameTiming
 from vrf_perception.detections import Detections
-from vrf_perception.evaluation.bags.cdr import parse_boxes, stamp_of
+from vrf_perception.messages.reading import parse_boxes, stamp_of
 from vrf_perception.ros.messages import LATCHED_QOS, NO_PUBLISHER_EVENTS, image_message, make_header, nanoseconds
-from vrf_perception.ros.peer import TIMEOUT, Peer
-from vrf_perception.ros.process import NodeError, NodeProcess
+from vrf_perception.ros.tools.peer import TIMEOUT, Peer
+from vrf_perception.ros.tools.process import NodeError, NodeProcess
 
 _KEEP_UP_QOS = QoSProfile(depth=200)
 

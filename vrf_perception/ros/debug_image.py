@@ -3,7 +3,7 @@
 from rclpy.qos import QoSProfile
 from sensor_msgs.msg import Image
 
-from vrf_perception.imaging.drawing import draw_detections
+from vrf_perception.media.drawing import draw_detections
 from vrf_perception.ros.messages import image_message
 from vrf_perception.ros.stage import Frame, Ports, Stage
 

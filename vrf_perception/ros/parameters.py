@@ -11,7 +11,7 @@ from rclpy.validate_topic_name import validate_topic_name
 
 from vrf_perception import settings
 from vrf_perception.errors import ConfigError
-from vrf_perception.imaging.rotation import ROTATIONS
+from vrf_perception.media.rotation import ROTATIONS
 from vrf_perception.ros import targets
 from vrf_perception.ros.setting import Setting, flag, number, one_of, optional, several, text, whole
 
@@ -42,7 +42,7 @@ PARAMETERS = (
     Setting("precision", "auto", one_of(settings.PRECISIONS), ", ".join(settings.PRECISIONS), live=True),
     Setting("device", "auto", text, "auto, cpu, cuda or cuda:N", live=True),
     Setting("backend", "auto", one_of(settings.BACKENDS), ", ".join(settings.BACKENDS), live=True),
-    Setting("tiles", 1, whole, "Tiles along the frame's long side; 1 is no tiling", settings.TILES_RANGE, True),
+    Setting("tiles", 1, whole, "Tiles along the frame's long side; 1 is no tiling", (1, 6), True),
     Setting("threshold", "auto", optional(number),
             "The lowest score published; auto is the checkpoint's own", (0.0, 1.0), True),
     Setting("classes", "", several(text), "The classes to publish; empty is all", live=True),

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vrf_perception.errors import ConfigError
+from vrf_perception.files import shipped_file
 
 PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")  # from Kilted, and before
 SEGMENT_BYTES = 128 * 2**20  # as in the profile
@@ -20,10 +21,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def profile_path() -> Path:
-    """The Fast DDS profile, in an installed package or in the checkout."""
-    package = Path(__file__).parents[1]
-    installed = package / "config" / "fastdds.xml"
-    return installed if installed.is_file() else package.parent / "config" / "fastdds.xml"
+    return shipped_file("config/fastdds.xml")
 
 
 def profile_variable() -> str:

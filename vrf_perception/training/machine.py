@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import torch
 
-from vrf_perception import settings
 from vrf_perception.errors import ConfigError
 from vrf_perception.inference.devices import DTYPES
+from vrf_perception.settings.validators import Validated, number, one_of, setting, text
 
-BACKENDS = ("auto", "eager", "graph", "compiled")
 MEMORY_SHARE = 1 / 3
 
 
@@ -21,7 +20,7 @@ def has_bf16(device: torch.device) -> bool:
 
 
 @dataclass(frozen=True)
-class Machine:
+class Machine(Validated):
     """The options of the same names.
 
     Attributes:
@@ -30,19 +29,12 @@ class Machine:
         stop_after: minutes, start-up included, after which this call saves and returns.
     """
 
-    device: str = "auto"
-    precision: str = "auto"
-    backend: str = "auto"
-    memory: float | None = None
-    save_every: float = 2.0
-    stop_after: float | None = None
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "precision", settings.choose("precision", self.precision, settings.PRECISIONS))
-        object.__setattr__(self, "backend", settings.choose("backend", self.backend, BACKENDS))
-        for name in ("memory", "save_every", "stop_after"):
-            if getattr(self, name) is not None:
-                settings.within(name, getattr(self, name), (0, 1_000_000))
+    device: str = setting("auto", text)
+    precision: str = setting("auto", one_of("auto", *DTYPES))
+    backend: str = setting("auto", one_of("auto", "eager", "graph", "compiled"))
+    memory: float | None = setting(None, number(0, 1_000_000))
+    save_every: float = setting(2.0, number(0, 1_000_000))
+    stop_after: float | None = setting(None, number(0, 1_000_000))
 
     def dtype(self, device: torch.device) -> torch.dtype:
         """The default is bf16 on a GPU that has it, fp16 on an older one, and fp32 on the CPU."""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,7 @@ import yaml
 from vrf_perception import settings
 from vrf_perception.datasets.files import read_text
 from vrf_perception.errors import ConfigError
+from vrf_perception.settings.validators import Validated, flag, number, one_of, setting, several, text, whole
 
 RECIPES = Path(__file__).with_name("recipes")
 DEFAULT_EPOCHS = 50
@@ -21,48 +20,11 @@ RATES_FROM_SCRATCH = {"muon": 3e-3, "adamw": 6e-4, "sgd": 1e-2}
 WEIGHT_DECAYS = {"muon": 0.08, "adamw": 0.05, "sgd": 5e-4}
 EXCLUSIVE = (("epochs", "minutes"), ("weights", "scratch"))
 
-Check = Callable[[str, Any], Any]
-
-
-def number(low: float, high: float) -> Check:
-    return partial(settings.within, limits=(low, high))
-
-
-def whole(low: int, high: int) -> Check:
-    return partial(settings.whole_within, limits=(low, high))
-
-
-def one_of(*options: str) -> Check:
-    return partial(settings.choose, options=options)
-
-
-def several(check: Check, count: int | None = None) -> Check:
-    def check_each(name: str, value: Any) -> tuple[Any, ...]:
-        items = value if isinstance(value, list | tuple) else str(value).replace(",", " ").split()
-        if count not in (None, len(items)):
-            raise ConfigError(f"{name} must be a list of {count} numbers, not {value!r}")
-        return tuple(check(name, item) for item in items)
-
-    return check_each
-
-
-def text(name: str, value: Any) -> str:
-    return str(value)
-
-
-def flag(name: str, value: Any) -> bool:
-    return settings.choose(name, value, ("true", "false")) == "true"
-
-
-def setting(default: Any, check: Check) -> Any:
-    return field(default=default, metadata={"check": check})
-
-
 share = number(0, 1)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(Validated):
     # The network
     model: str | None = setting(None, one_of(*settings.MODELS))
     weights: str | None = setting(None, text)
@@ -113,12 +75,7 @@ class Recipe:
     validation_images: int = setting(600, whole(1, 10_000_000))
 
     def __post_init__(self) -> None:
-        for known in fields(self):
-            value = getattr(self, known.name)
-            if value is None and known.default is not None:
-                raise ConfigError(f"{known.name} needs a value")
-            if value is not None:
-                object.__setattr__(self, known.name, known.metadata["check"](known.name, value))
+        super().__post_init__()
         for first, second in EXCLUSIVE:
             if getattr(self, first) and getattr(self, second):
                 raise ConfigError(f"give either {first} or {second}, not both")
@@ -139,9 +96,8 @@ class Recipe:
         values |= changes
         names = [known.name for known in fields(cls)]
         for name in values.keys() - set(names):
-            close = difflib.get_close_matches(name, names, 1)
-            hint = f"did you mean {close[0]}?" if close else "docs/training.md lists them"
-            raise ConfigError(f"unknown training setting {name!r}: {hint}")
+            hint = settings.suggestion(name, names) or ": docs/training.md lists them"
+            raise ConfigError(f"unknown training setting {name!r}{hint}")
         return cls(**values)
 
     @property

@@ -18,8 +18,8 @@ from vrf_perception.evaluation.report import charts
 from vrf_perception.evaluation.report.tables import headline, tables
 from vrf_perception.evaluation.scoring import Evaluation
 from vrf_perception.files import replacing
-from vrf_perception.imaging.drawing import draw_boxes
-from vrf_perception.imaging.media import read_image
+from vrf_perception.media.drawing import draw_boxes
+from vrf_perception.media.files import read_image
 
 Pictures = Callable[[Sequence[int]], Mapping[int, np.ndarray]]
 """Gives the frames of a bag by their stamps, as far as it has them."""

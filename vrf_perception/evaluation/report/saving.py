@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vrf_perception.errors import ConfigError
-from vrf_perception.evaluation.outputs import require_new
 from vrf_perception.evaluation.scoring import Evaluation
 from vrf_perception.evaluation.submission import write_results
-from vrf_perception.files import replacing
+from vrf_perception.files import replacing, require_new
 
 if TYPE_CHECKING:
     from vrf_perception.evaluation.report.page import Pictures
@@ -33,7 +32,7 @@ class Saving:
         if len(set(paths)) < len(paths):
             raise ConfigError("each output needs a name of its own")
         for path in filter(None, (self.results, self.tracks, self.lines)):
-            require_new(path)
+            require_new(path, folder=path != self.lines)
         if self.html:
             from vrf_perception.evaluation.report.page import require_replaceable  # Matplotlib is slow to import
 

@@ -9,12 +9,12 @@ from visualization_msgs.msg import MarkerArray
 from vrf_msgs.msg import TargetArray
 from vrf_perception.geo import CannotLocate, Locator, Targets
 from vrf_perception.geo.geodesy import to_geodetic
+from vrf_perception.messages.targets import serialize_detections_3d, serialize_targets
 from vrf_perception.ros.health import FirstReports
 from vrf_perception.ros.stage import ERROR, OK, WARN, Frame, Ports, Stage, Status
 from vrf_perception.ros.targets.markers import target_markers
 from vrf_perception.ros.targets.rig import Rig
 from vrf_perception.ros.targets.vehicle import Vehicle
-from vrf_perception.ros.targets.wire import serialize_detections_3d, serialize_targets
 
 _vehicles: weakref.WeakValueDictionary[int, Vehicle] = weakref.WeakValueDictionary()  # one a node
 

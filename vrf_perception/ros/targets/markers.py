@@ -9,7 +9,7 @@ from std_msgs.msg import ColorRGBA, Header
 from visualization_msgs.msg import Marker, MarkerArray
 
 from vrf_perception.geo import Targets
-from vrf_perception.imaging.drawing import class_colour
+from vrf_perception.media.drawing import class_colour
 
 LABELS = 30  # each costs a marker, so only the best targets get one
 LIFETIME = Duration(sec=2)

@@ -2,8 +2,8 @@
 
 from visualization_msgs.msg import ImageMarker
 
+from vrf_perception.messages.targets import serialize_overlay
 from vrf_perception.ros.stage import Frame, Ports, Stage
-from vrf_perception.ros.targets.wire import serialize_overlay
 
 
 class Overlay(Stage):

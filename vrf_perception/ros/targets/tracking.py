@@ -2,7 +2,7 @@
 
 from vision_msgs.msg import Detection2DArray
 
-from vrf_perception.ros.cdr import serialize_detections
+from vrf_perception.messages.writing import serialize_detections
 from vrf_perception.ros.stage import OK, Frame, Ports, Stage, Status
 from vrf_perception.tracking import WEAKEST_SCORE, Tracker
 

@@ -1,0 +1,115 @@
+"""Plays frames to a node in lockstep and gathers everything that it publishes for each."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from geometry_msgs.msg import Point, Pose, Quaternion
+from nav_msgs.msg import Odometry
+from scipy.spatial.transform import Rotation
+from sensor_msgs.msg import CameraInfo
+from vision_msgs.msg import Detection2DArray
+
+from vrf_msgs.msg import Target, TargetArray
+from vrf_perception.detections import Detections
+from vrf_perception.errors import DataError
+from vrf_perception.messages.reading import parse_boxes, stamp_of
+from vrf_perception.ros.client import CameraClient
+from vrf_perception.ros.messages import OUTPUT_QOS, image_message, make_header, nanoseconds
+from vrf_perception.simulation import Flight, FlightFrame
+
+PATIENCE = 30.0  # seconds for the outputs that follow a frame's detections
+
+
+@dataclass(frozen=True)
+class Result:
+    """What the node published for one frame. The latency runs from sending the frame to receiving its detections."""
+
+    detections: Detections
+    tracks: Detections
+    latency_ms: float
+
+
+class Player:
+    """Needs a node with `tracking` on."""
+
+    def __init__(self, client: CameraClient) -> None:
+        self.client = client
+        self.start_ns = time.time_ns()
+        self._tracks: dict[int, bytes] = {}
+        client.listen(Detection2DArray, "tracks", lambda data: self._tracks.update({stamp_of(data): data}), raw=True)
+
+    def stamp_ns(self, seconds: float) -> int:
+        return self.start_ns + round(seconds * 1e9)
+
+    def play(self, bgr: np.ndarray, seconds: float) -> Result:
+        stamp_ns = self.stamp_ns(seconds)
+        message = image_message(bgr, make_header(stamp_ns, "camera_optical"))
+        sent = time.monotonic()
+        answer = self.client.detect(message)
+        if answer.detections is None:
+            raise DataError(f"the node refused the frame at {seconds:.2f} s: {answer.timing.failure}")
+        tracks = parse_boxes(self._take(self._tracks, stamp_ns, "tracks")).detections(self.client.class_names)
+        return Result(answer.detections, tracks, 1000 * (answer.received - sent))
+
+    def _take(self, received: dict[int, Any], stamp_ns: int, topic: str) -> Any:
+        return self.client.peer.wait_for(lambda: received.pop(stamp_ns, None), f"a frame's {topic}", PATIENCE)
+
+
+def flight_parameters(flight: Flight) -> dict[str, Any]:
+    """What a node must be told to place the flight's cars."""
+    mount = [*flight.body_from_camera[:3, 3].tolist(), 0.0, 90 - flight.tilt, 0.0]
+    return {"geolocation": True, "pose_topic": "odom", "camera_mount": mount}
+
+
+def camera_info(flight: Flight) -> CameraInfo:
+    return CameraInfo(width=flight.width, height=flight.height, k=flight.camera_matrix.ravel())
+
+
+def odometry(world_from_body: np.ndarray, stamp_ns: int) -> Odometry:
+    message = Odometry(header=make_header(stamp_ns, "map"), child_frame_id="base_link")
+    position = dict(zip("xyz", world_from_body[:3, 3].tolist(), strict=True))
+    attitude = dict(zip("xyzw", Rotation.from_matrix(world_from_body[:3, :3]).as_quat().tolist(), strict=True))
+    message.pose.pose = Pose(position=Point(**position), orientation=Quaternion(**attitude))
+    return message
+
+
+class FlightPlayer(Player):
+    """Also plays the flight's calibration and poses, to a node that was given `flight_parameters`."""
+
+    def __init__(self, client: CameraClient, flight: Flight) -> None:
+        super().__init__(client)
+        self.flight = flight
+        self._targets: dict[int, TargetArray] = {}
+        client.listen(
+            TargetArray, "targets", lambda array: self._targets.update({nanoseconds(array.header.stamp): array})
+        )
+        self._info = client.peer.node.create_publisher(CameraInfo, client.topic("camera_info"), OUTPUT_QOS)
+        self._poses = client.peer.node.create_publisher(Odometry, client.topic("odom"), OUTPUT_QOS)
+
+    def __iter__(self) -> Iterator[tuple[FlightFrame, Result, list[Target]]]:
+        step = 1 / self.flight.fps
+        self._warm_up()
+        self._poses.publish(self.pose_message(0))
+        for frame in self.flight:
+            self._poses.publish(self.pose_message(frame.stamp + step))  # a frame ahead, so that it is there in time
+            result = self.play(frame.bgr, frame.stamp)
+            yield frame, result, self._take(self._targets, self.stamp_ns(frame.stamp), "targets").targets
+
+    def pose_message(self, seconds: float) -> Odometry:
+        return odometry(self.flight.body_pose(seconds), self.stamp_ns(seconds))
+
+    def _warm_up(self) -> None:
+        """Repeats a blank frame from before the flight until the node places it, and so hears every topic."""
+        moment, bgr = -20.0, np.full((self.flight.height, self.flight.width, 3), 128, np.uint8)
+
+        def placed() -> bool:
+            self._info.publish(camera_info(self.flight))
+            self._poses.publish(self.pose_message(moment))
+            self.play(bgr, moment)
+            return bool(self._targets)
+
+        self.play(bgr, moment)
+        self.client.peer.wait_for(placed, "the node to place a frame on the ground", PATIENCE)

@@ -1,0 +1,213 @@
+"""Every setting of the detector, the pipeline and the node, one row each.
+
+A row becomes a node parameter, a launch argument and a line of docs/parameters.md (`make docs` rewrites that page).
+A row of `DetectorSettings` also becomes an option of the `vrf` command and an argument of `Detector`.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from vrf_perception.errors import ConfigError
+from vrf_perception.settings.validators import (
+    Validated,
+    Validator,
+    flag,
+    number,
+    one_of,
+    optional,
+    quarter_turn,
+    ros_name,
+    setting,
+    several,
+    text,
+    whole,
+)
+
+MODELS = ("vrf_detr", "mfa_yolo_n", "mfa_yolo_s", "mfa_yolo_m")
+PRECISIONS = ("auto", "fp32", "fp16", "bf16")
+BACKENDS = ("auto", "eager", "graph", "compiled", "openvino", "onnxruntime")
+MOUNT_REFERENCES = ("body", "horizon", "world")
+DEFAULT_MODEL = "vrf_detr"
+DEFAULT_RESOLUTION = 960
+RESOLUTION_RANGE = (64, 4096)
+MAX_TILED_RESOLUTION = 8192
+MAX_DETECTIONS = 500
+
+_score = number(0, 1)
+_topic = optional(ros_name)
+
+
+# fmt: off
+@dataclass(frozen=True)
+class DetectorSettings(Validated):
+    """Detector"""
+
+    model: str | None = setting("auto", optional(one_of(*MODELS)),
+        "The network. `auto` is that of `weights`, or else `vrf_detr`.", live=True)
+    weights: str | None = setting("", optional(text), "A checkpoint to use in place of the shipped one.", live=True)
+    resolution: int = setting(DEFAULT_RESOLUTION, whole(*RESOLUTION_RANGE),
+        "The long side of the network's input, in pixels. More finds smaller objects and takes longer.", live=True)
+    precision: str = setting("auto", one_of(*PRECISIONS),
+        "The network's number format. `auto` is fp16 on a GPU, and bf16 on a CPU that has it.", live=True)
+    device: str = setting("auto", text, "`auto`, `cpu`, `cuda` or `cuda:N`.", live=True)
+    backend: str = setting("auto", one_of(*BACKENDS),
+        "The inference runtime. `auto` is the fastest that needs no long compilation.", live=True)
+    tiles: int = setting(1, whole(1, 6), "Tiles along the frame's long side. 1 is no tiling.", live=True)
+    threshold: float | None = setting("auto", optional(_score),
+        "The lowest score reported. `auto` is the checkpoint's own.", live=True)
+    classes: tuple[str, ...] = setting("", several(text),
+        "The names of the classes to report. Empty is all.", live=True)
+
+
+@dataclass(frozen=True)
+class NodeSettings(Validated):
+    """Cameras and messages"""
+
+    cameras: tuple[str, ...] = setting("", several(ros_name),
+        "Camera namespaces. Empty is one camera, in the node's namespace.")
+    image_topic: str = setting("image_raw", ros_name,
+        "The Image or CompressedImage topic, relative to each camera's namespace. With one camera it may be absolute.")
+    rotation: tuple[int, ...] = setting(0, several(quarter_turn),
+        "Clockwise degrees that turn a frame upright. One value, or one per camera.", live=True)
+    hypothesis_threshold: float = setting(0.2, _score,
+        "The lowest score at which an object's other classes are listed after its best. 0 lists all.", live=True)
+    class_id_format: str = setting("name", one_of("name", "index"),
+        "What `class_id` holds: the class's name, or its index as a decimal string, as in Isaac ROS.", live=True)
+    frame_timeout: float = setting(2.0, number(0.1, 3600),
+        "Seconds without a processed frame before diagnostics go to ERROR.", live=True)
+    autostart: bool = setting(True, flag, "Configure and activate at start, without a lifecycle manager.")
+
+
+@dataclass(frozen=True)
+class TrackingSettings(Validated):
+    """Tracking"""
+
+    tracking: bool = setting(False, flag, "Give objects identities, and publish `tracks`.")
+    new_track_score: float | None = setting("auto", optional(_score),
+        "The lowest score that starts a track. `auto` is `threshold`.", live=True)
+    lost_track_seconds: float = setting(8.0, number(0, 600),
+        "The longest time for which an unseen object keeps its identity.", live=True)
+    coast_seconds: float = setting(0.5, number(0, 600),
+        "How long a missed object is still reported, at its predicted place. 0 reports detected boxes only.", live=True)
+    track_with_image: bool = setting(True, flag,
+        "Measure the camera's motion in the picture as well as from the boxes.", live=True)
+
+
+@dataclass(frozen=True)
+class GeolocationSettings(Validated):
+    """Geolocation"""
+
+    geolocation: bool = setting(False, flag, "Place tracks on the ground, and publish `targets`. Turns tracking on.")
+    camera_info_topic: str | None = setting("", _topic,
+        "The CameraInfo topic. Empty is `camera_info` beside the image topic.")
+    rectified: bool | None = setting("auto", optional(flag),
+        "Whether frames are rectified, so that CameraInfo's `p` applies in place of `k` and `d`. "
+        "`auto` is true for a topic named `image_rect*`.")
+    pose_topic: str | None = setting("", _topic,
+        "The vehicle's Odometry, PoseStamped or PoseWithCovarianceStamped. Empty takes the pose from TF.")
+    world_frame: str = setting("map", text, "The east-north-up frame in which TF is asked for the vehicle's pose.")
+    body_frame: str | None = setting("auto", optional(text),
+        "The vehicle's TF frame. `auto` is the Odometry's child frame, else `base_link` in the node's namespace, "
+        "else `base_link`.")
+    pose_timeout: float = setting(0.25, number(0.001, 10),
+        "The most seconds between a frame and the nearest pose, gimbal attitude or moving transform.", live=True)
+    camera_mount: tuple[float, ...] = setting("", several(number(-360, 360)),
+        "x, y, z in metres and roll, pitch, yaw in degrees, for each camera. Pitch 90 looks straight down. "
+        "Empty takes the mount from TF.")
+    mount_reference: tuple[str, ...] = setting("body", several(one_of(*MOUNT_REFERENCES)),
+        "What the mount's or the gimbal's attitude is relative to. One value, or one per camera.")
+    gimbal_topic: str | None = setting("", _topic,
+        "A QuaternionStamped or MAVROS's GimbalDeviceAttitudeStatus, in each camera's namespace. "
+        "`camera_mount` is then optional, and gives the gimbal's place with pitch 0.")
+    ground_height: float = setting(0.0, number(-10_000, 10_000),
+        "The ground's z in the world frame, in metres.", live=True)
+    range_topic: str | None = setting("", _topic, "A downward Range, which replaces `ground_height`.")
+    fix_topic: str | None = setting("fix", _topic,
+        "The vehicle's NavSatFix. Empty publishes no latitude and longitude.")
+    min_depression: float = setting(10.0, number(1, 90),
+        "Degrees below the horizon that the ray to an object must point for it to be placed.")
+    position_std: float = setting(0.5, number(0, 1000),
+        "The standard deviation of the vehicle's position in metres, where its message states none.", live=True)
+    tilt_std: float = setting(1.0, number(0, 90),
+        "The standard deviation of its roll and pitch in degrees, where its message states none.", live=True)
+    heading_std: float = setting(2.0, number(0, 180),
+        "The standard deviation of its heading in degrees, where its message states none.", live=True)
+    ground_std: float = setting(0.5, number(0, 1000),
+        "The standard deviation of the real ground about the level plane, in metres.", live=True)
+# fmt: on
+
+
+GROUPS = (DetectorSettings, NodeSettings, TrackingSettings, GeolocationSettings)
+
+
+@dataclass(frozen=True)
+class Settings(GeolocationSettings, TrackingSettings, NodeSettings, DetectorSettings):
+    """All settings. To change some, make a new table with `dataclasses.replace`."""
+
+    def rotation_of(self, camera: int) -> int:
+        return self.rotation[camera % len(self.rotation)]
+
+    def mount_of(self, camera: int) -> tuple[tuple[float, ...], str]:
+        """One camera's six numbers of `camera_mount`, which may be none, and what they are relative to."""
+        return self.camera_mount[6 * camera : 6 * camera + 6], self.mount_reference[camera % len(self.mount_reference)]
+
+    def check_together(self) -> None:
+        """Refuses values that are each valid but contradict one another."""
+        cameras = max(len(self.cameras), 1)
+        for name, values in (("rotation", self.rotation), ("mount_reference", self.mount_reference)):
+            if len(values) not in (1, cameras):
+                raise ConfigError(
+                    f"{name} needs one value, or one for each of the {cameras} cameras, not {len(values)}"
+                )
+        if cameras > 1 and self.image_topic[0] in "/~":
+            raise ConfigError(f"with several cameras image_topic must be relative, not {self.image_topic}")
+        if self.geolocation:
+            if len(self.camera_mount) not in (0, 6 * cameras):
+                wanted = f"{6 * cameras} numbers (x, y, z, roll, pitch, yaw for each camera)"
+                raise ConfigError(f"camera_mount needs {wanted}, not {list(self.camera_mount)}")
+            for camera in range(cameras):
+                self._check_mount(*self.mount_of(camera), self.rotation_of(camera))
+
+    def _check_mount(self, mount: tuple[float, ...], reference: str, rotation: int) -> None:
+        roll, pitch = mount[3:5] or (0, 0)
+        if self.gimbal_topic:
+            if pitch:
+                raise ConfigError(
+                    "camera_mount's pitch must be 0 with gimbal_topic, since the gimbal reports the pitch"
+                )
+        elif not mount:
+            if reference != "body":
+                raise ConfigError(
+                    f"mount_reference {reference} needs camera_mount or gimbal_topic: TF is always on the body"
+                )
+        elif rotation and abs(pitch) < 80 and abs((roll - rotation + 180) % 360 - 180) > 45:
+            raise ConfigError(
+                f"rotation {rotation} is a camera rolled by {rotation}°, but camera_mount's roll is {roll:g}"
+            )
+
+
+class Row(NamedTuple):
+    """One setting. Its `default` is as a user would type it, such as `auto`."""
+
+    name: str
+    default: Any
+    validator: Validator
+    description: str
+    live: bool
+
+    def parse(self, value: Any) -> Any:
+        return self.validator.parse(self.name, value)
+
+    @property
+    def help(self) -> str:
+        """The description as plain text, with the accepted values and the default."""
+        default = f"default: {str(self.default).lower()}" if self.default != "" else ""
+        details = "; ".join(filter(None, (self.validator.allowed, default)))
+        return self.description.replace("`", "") + (f" ({details})" if details else "")
+
+
+def rows(group: type[Validated] = Settings) -> dict[str, Row]:
+    return {field.name: Row(field.name, field.default, **field.metadata) for field in fields(group)}
+
+
+ROWS = rows()
