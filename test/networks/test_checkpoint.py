@@ -1,4 +1,6 @@
 import dataclasses
+import lzma
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -35,6 +37,17 @@ def test_version_1_opens_and_is_what_is_written(tmp_path):
     assert (checkpoint.class_names, checkpoint.threshold, checkpoint.training) == (("boat", "bøje"), 0.3, {"steps": 7})
     checkpoint.save(tmp_path / "b.safetensors")
     assert safetensors.safe_open(tmp_path / "b.safetensors", "pt").metadata() == VERSION_1
+
+
+def test_a_file_written_by_release_0_1_opens_whole(tmp_path):
+    """Each tensor of the stored file is constant, so that it compresses: (its place in name order + 1) / 4096."""
+    path = tmp_path / "old.safetensors"
+    path.write_bytes(lzma.decompress(Path(__file__).with_name("format_1.safetensors.xz").read_bytes()))
+    checkpoint = Checkpoint.load(path)
+    assert checkpoint.architecture == Architecture("mfa_yolo_n", dilations=(5, 3, 1))
+    assert (checkpoint.class_names, checkpoint.threshold, checkpoint.training) == (("boat", "bøje"), 0.3, {"steps": 7})
+    for place, (name, tensor) in enumerate(sorted(checkpoint.network().state_dict().items())):
+        assert (tensor == ((place + 1) / 4096 if tensor.is_floating_point() else 0)).all(), name
 
 
 def test_saving_keeps_every_tensor(shipped, tmp_path):

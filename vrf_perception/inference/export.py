@@ -17,11 +17,10 @@ from vrf_perception.files import replacing, require_new
 from vrf_perception.inference.devices import DTYPES
 from vrf_perception.inference.layout import plan
 from vrf_perception.inference.letterbox import PADDING
-from vrf_perception.inference.scorer import Scorer, taking_bgr
+from vrf_perception.inference.scorer import Scorer, with_bgr_input
 from vrf_perception.inference.suppression import IOU
 from vrf_perception.networks.checkpoint import Checkpoint
-from vrf_perception.networks.folding import fold
-from vrf_perception.networks.portable import for_cpu, for_export
+from vrf_perception.networks.optimize import optimize
 
 OPSET = 17
 _tracing = threading.Lock()  # the exporter keeps its state in globals, and a node builds on two threads
@@ -40,10 +39,10 @@ class Standalone(nn.Module):
 
 
 def trace(module: nn.Module, example: Tensor, name: str, outputs: Sequence[str]) -> bytes:
-    """By tracing, which takes a second, and is the one exporter that every supported torch has."""
+    """The module as ONNX. The tracing exporter takes a second, and is the only one that every supported torch has."""
     file = io.BytesIO()
     with _tracing, warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # that shapes become constants, which is the purpose
+        warnings.simplefilter("ignore")  # the tracer warns that shapes become constants, which is intended
         torch.onnx.utils.export(
             module.eval(),
             (example,),
@@ -58,8 +57,7 @@ def trace(module: nn.Module, example: Tensor, name: str, outputs: Sequence[str])
 def scorer_as_onnx(checkpoint: Checkpoint, shape: Sequence[int], precision: str, on_cpu: bool = True) -> bytes:
     """`Scorer` for uint8 canvases of this shape. Each tensor has its own type, so box arithmetic stays in fp32."""
     dtype = DTYPES[precision]
-    network = fold(taking_bgr(checkpoint.network()))
-    scorer = Scorer(for_export(for_cpu(network) if on_cpu else network, dtype), dtype)
+    scorer = Scorer(optimize(with_bgr_input(checkpoint.network()), "onnx_cpu" if on_cpu else "onnx", dtype), dtype)
     return trace(scorer, torch.zeros(*shape, dtype=torch.uint8), "canvases", ("boxes", "logits"))
 
 
@@ -67,7 +65,7 @@ def fingerprint(checkpoint: Checkpoint) -> str:
     """Changes whenever `scorer_as_onnx` may: with the weights, the architecture, torch or this package's code."""
     package = Path(__file__).parents[1]
     code = b"".join(
-        path.read_bytes() for part in ("networks", "inference") for path in sorted((package / part).glob("*.py"))
+        path.read_bytes() for part in ("networks", "inference") for path in sorted((package / part).rglob("*.py"))
     )
     return f"{checkpoint.digest()} {checkpoint.architecture} {torch.__version__} {hashlib.sha256(code).hexdigest()}"
 
@@ -82,7 +80,7 @@ def export(
     resolution = settings.whole_within("resolution", resolution, settings.RESOLUTION_RANGE)
     shape = (settings.whole_within("batch", batch, (1, 64)), 3, *plan(frame, resolution).canvas)
     require_new(path)
-    network = Standalone(for_export(fold(checkpoint.network()), dtype), dtype)
+    network = Standalone(optimize(checkpoint.network(), "onnx", dtype), dtype)
     example = torch.zeros(shape)
     model = onnx.load_from_string(trace(network, example, "images", ("boxes", "scores")))
     with torch.no_grad():

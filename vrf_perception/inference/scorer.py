@@ -4,9 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from vrf_perception.networks.checkpoint import Checkpoint
-from vrf_perception.networks.fewer_kernels import with_fewer_kernels
-from vrf_perception.networks.folding import densify, fold
-from vrf_perception.networks.portable import for_cpu
+from vrf_perception.networks.optimize import optimize
 
 
 class Scorer(nn.Module):
@@ -23,7 +21,7 @@ class Scorer(nn.Module):
 
 
 @torch.no_grad()
-def taking_bgr(network: nn.Module) -> nn.Module:
+def with_bgr_input(network: nn.Module) -> nn.Module:
     """Swaps red and blue in the first layer's kernel, in place, which saves doing so in every frame."""
     first = next(module for module in network.modules() if isinstance(module, nn.Conv2d))
     first.weight.copy_(first.weight.flip(1))
@@ -32,17 +30,12 @@ def taking_bgr(network: nn.Module) -> nn.Module:
 
 def plain_scorer(checkpoint: Checkpoint, device: torch.device) -> Scorer:
     """The network as it was trained, in fp32: what the fast paths are compared with."""
-    network = taking_bgr(checkpoint.network()).requires_grad_(False)
+    network = with_bgr_input(checkpoint.network()).requires_grad_(False)
     return Scorer(network, torch.float32).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def fast_scorer(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, to_compile: bool = False) -> Scorer:
-    """The network folded, rewritten for the device, and channels-last. A compiler joins kernels by itself."""
-    network = fold(taking_bgr(checkpoint.network()))
-    if device.type == "cpu":
-        for_cpu(network)
-    elif to_compile:
-        densify(network, fixed=True)
-    else:
-        with_fewer_kernels(densify(network, fixed=True))
-    return Scorer(network, dtype).to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    """The network optimised for the device, and channels-last."""
+    target = "cpu" if device.type == "cpu" else "cuda_compiled" if to_compile else "cuda"
+    network = optimize(with_bgr_input(checkpoint.network()), target, dtype)
+    return Scorer(network, dtype).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

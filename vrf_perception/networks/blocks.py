@@ -8,12 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 PRIOR_LOGIT = -6.0  # an untrained class score is 0.25%
-HEAD_WIDTH = 32
+HEAD_WIDTH = 32  # channels in an attention head
 FEATURE_LIMIT = 48.0
 
 
-def bounded(x: Tensor) -> Tensor:
-    """Caps features on their way into a product with themselves, above the 30 or so that photographs reach.
+def clamp_features(x: Tensor) -> Tensor:
+    """Clamps features to `FEATURE_LIMIT`, which is above the 30 or so that they reach on photographs.
 
     VRF-DETR squares its features in many blocks in a row, so a texture at the pixel pitch would overflow even fp32.
     """

@@ -19,8 +19,8 @@ BINS = 16
 
 def decode_bins(bins: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
     """Boxes [..., 4] from fp32 bins [..., 4, BINS] and their cells' centres [..., 2] and strides [..., 1]."""
-    reach = (bins.softmax(-1) * torch.arange(-1, BINS - 1, device=bins.device)).sum(-1) * strides
-    return torch.cat((centres - reach[..., :2], centres + reach[..., 2:]), -1)
+    distances = (bins.softmax(-1) * torch.arange(-1, BINS - 1, device=bins.device)).sum(-1) * strides
+    return torch.cat((centres - distances[..., :2], centres + distances[..., 2:]), -1)
 
 
 def class_layer(width: int, classes: int) -> nn.Conv2d:
@@ -30,7 +30,7 @@ def class_layer(width: int, classes: int) -> nn.Conv2d:
 
 
 def box_layer(width: int) -> nn.Conv2d:
-    """Starts out with boxes that reach about one stride."""
+    """Starts out with box edges about one stride from the cell's centre."""
     layer = nn.Conv2d(width, 4 * BINS, 1)
     layer.bias = nn.Parameter(-(torch.arange(BINS) - 2.0).abs().repeat(4))
     return layer

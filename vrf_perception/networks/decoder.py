@@ -47,8 +47,8 @@ def corners(centre: Tensor, size: Tensor) -> Tensor:
     return torch.cat((centre - size / 2, centre + size / 2), -1)
 
 
-def waves(centre: Tensor, size: Tensor) -> Tensor:
-    """The position code [..., 128]: waves of the centre (periods 16 to 4096 px) and the log size (1 to 16)."""
+def sine_position_code(centre: Tensor, size: Tensor) -> Tensor:
+    """[..., 128]: sines and cosines of the centre (periods 16 to 4096 px) and the log size (1 to 16)."""
     steps = torch.arange(16, device=centre.device) / 15
     # torch.pow, since in torch 2.3 `number ** tensor` uploads the number, which a CUDA graph cannot capture.
     turns = torch.cat(
@@ -99,7 +99,7 @@ class Decoder(nn.Module):
         self.proposal_class, self.proposal_box = class_head(width, classes), box_head(width)
         self.dense_class = class_head(width, classes)  # training only: one-to-many supervision
         self.position = mlp(128, 2 * width, width)
-        self.bounded = offset_limit is not None
+        self.normalise_position = offset_limit is not None
         self.layers = nn.ModuleList(DecoderLayer(width, classes, offset_limit) for _ in range(LAYERS))
 
     def forward(
@@ -119,8 +119,8 @@ class Decoder(nn.Module):
         for layer in self.layers:
             assert isinstance(layer, DecoderLayer)
             centre, size = centre.detach(), size.detach()
-            position = self.position(waves(centre + origin, size).to(x.dtype))
-            if self.bounded:
+            position = self.position(sine_position_code(centre + origin, size).to(x.dtype))
+            if self.normalise_position:
                 position = F.layer_norm(position, (position.shape[-1],))
             x = layer(x, position, centre, size, memory, None if extra is None else extra.allowed)
             centre, size = refine(centre, size, layer.box_out(x))

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from vrf_perception.networks.grid import cell_centres, feature_map, sample, tokens
 
 
-def moved_taps(field: Tensor) -> tuple[Tensor, Tensor]:
-    """Each tap's place [B, HW, 9, 2] and weight [B, HW, 9], from [B, 27, H, W]: nine (dx, dy), then nine logits."""
+def tap_positions(field: Tensor) -> tuple[Tensor, Tensor]:
+    """Each tap's x, y [B, HW, 9, 2] and weight [B, HW, 9], from [B, 27, H, W]: nine (dx, dy), then nine logits."""
     batch, _, height, width = field.shape
     taps = cell_centres(height, width, field.device)[:, None] + (cell_centres(3, 3, field.device) - 1.5)
     field = tokens(field).float()
@@ -25,6 +25,6 @@ class DeformableConv(nn.Module):
         self.weight = nn.Linear(9 * channels, channels, bias=False).weight
 
     def forward(self, x: Tensor, field: Tensor) -> Tensor:
-        xy, mask = moved_taps(field)
+        xy, mask = tap_positions(field)
         columns = sample(x, xy) * mask[..., None]  # [B, HW, 9, C]
         return feature_map(F.linear(columns.flatten(2).to(x.dtype), self.weight), x.shape[2], x.shape[3])

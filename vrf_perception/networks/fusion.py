@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vrf_perception.networks.blocks import ChannelGate, Conv, bounded
+from vrf_perception.networks.blocks import ChannelGate, Conv, clamp_features
 
 
 class RepConv(nn.Module):
@@ -33,4 +33,4 @@ class Fusion(nn.Module):
             gate_a, gate_b = self.gate.weights(torch.cat((a.mean((2, 3)), b.mean((2, 3))), 1)).chunk(2, 1)
             a, b = a + b * (b * gate_b), b + a * (a * gate_a)
         x = torch.cat((a, b), 1)
-        return bounded(self.merge(self.blocks(self.main(x)) + self.skip(x)))  # RepC3
+        return clamp_features(self.merge(self.blocks(self.main(x)) + self.skip(x)))  # RepC3

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from vrf_perception.networks.blocks import ChannelGate, Conv, batch_norm, bounded
+from vrf_perception.networks.blocks import ChannelGate, Conv, batch_norm, clamp_features
 from vrf_perception.networks.msrf import MSRF
 
 
@@ -36,5 +36,5 @@ class GMSC(nn.Module):
         nn.init.constant_(self.norm.weight, 0.3)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = bounded(x + self.norm(self.msrf(x)))
-        return bounded(x + self.agconv(x))
+        x = clamp_features(x + self.norm(self.msrf(x)))
+        return clamp_features(x + self.agconv(x))

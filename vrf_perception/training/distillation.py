@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from vrf_perception import settings
 from vrf_perception.networks.checkpoint import Checkpoint, find_checkpoint
-from vrf_perception.networks.folding import densify, fold
 from vrf_perception.networks.grid import tokens
+from vrf_perception.networks.optimize import optimize
 
 
 def find_teacher(name: str) -> Checkpoint:
@@ -30,8 +30,7 @@ class Teacher:
     """Not a module, so that its weights are neither trained nor saved."""
 
     def __init__(self, checkpoint: Checkpoint, zoom: int, device: torch.device) -> None:
-        network = fold(checkpoint.network())
-        network = densify(network, fixed=True) if device.type == "cuda" else network
+        network = optimize(checkpoint.network(), "cuda_compiled" if device.type == "cuda" else "folded")
         self.network: Any = network.to(device).to(memory_format=torch.channels_last)
         self.zoom = zoom
 

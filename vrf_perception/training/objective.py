@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vrf_perception.networks.folding import densify
+from vrf_perception.networks.optimize import optimize
 from vrf_perception.networks.vrf_detr import VRFDETR
 from vrf_perception.training.batch import Batch
 from vrf_perception.training.denoising import Denoiser
@@ -25,7 +25,7 @@ class Objective(nn.Module):
         self, network: nn.Module, classes: int, recipe: Recipe, dtype: torch.dtype, teacher: Teacher | None = None
     ) -> None:
         super().__init__()
-        self.network: Any = network if dtype == torch.float32 else densify(network)
+        self.network: Any = network if dtype == torch.float32 else optimize(network, "training")
         self.recipe, self.dtype, self.teacher = recipe, dtype, teacher
         self.is_detr = isinstance(network, VRFDETR)
         self.denoiser = Denoiser(classes) if self.is_detr and recipe.denoising_pairs else None

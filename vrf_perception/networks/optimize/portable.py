@@ -6,9 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vrf_perception.networks.ddh import GroupNormAct
-from vrf_perception.networks.deformable import DeformableConv, moved_taps
-from vrf_perception.networks.folding import replace
+from vrf_perception.networks.deformable import DeformableConv, tap_positions
 from vrf_perception.networks.grid import feature_map, tokens
 from vrf_perception.networks.lfm import LFM
 from vrf_perception.networks.msrf import CONTEXT_SIZE
@@ -57,7 +55,7 @@ class GatheredDeformableConv(nn.Module):
     def forward(self, x: Tensor, field: Tensor) -> Tensor:
         batch, channels, height, width = (int(n) for n in x.shape)
         table = tokens(F.pad(x, (1, 2, 1, 2))).flatten(0, 1)  # a tap that leaves the map stops in the zeros round it
-        xy, mask = moved_taps(field)
+        xy, mask = tap_positions(field)
         column, row = (xy[..., 0] + 0.5).clamp(0, width + 1), (xy[..., 1] + 0.5).clamp(0, height + 1)
         right, down = column - column.floor(), row - row.floor()
         image = torch.arange(batch, dtype=torch.int32)[:, None, None]
@@ -99,23 +97,3 @@ class InFloat(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layer(x.float()).to(x.dtype)
-
-
-@torch.no_grad()
-def for_cpu(network: nn.Module) -> nn.Module:
-    """Rewrites a folded network in place."""
-    replace(network, LFM, UnrolledLFM)
-    replace(network, DeformableConv, GatheredDeformableConv)
-    return network.eval().requires_grad_(False)
-
-
-@torch.no_grad()
-def for_export(network: nn.Module, dtype: torch.dtype) -> nn.Module:
-    """Rewrites a folded network in place. In fp16, whose range a sum of squares can leave, norms stay in fp32."""
-    replace(network, LFM, UnrolledLFM)
-    replace(network, nn.AdaptiveAvgPool2d, lambda _: MatrixPool())
-    network.to(dtype)
-    if dtype == torch.float16:
-        replace(network, nn.LayerNorm, InFloat)
-        replace(network, GroupNormAct, InFloat)
-    return network.eval().requires_grad_(False)

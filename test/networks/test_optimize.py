@@ -4,27 +4,20 @@ from torch import nn
 
 from vrf_perception.networks.checkpoint import find_checkpoint
 from vrf_perception.networks.deformable import DeformableConv
-from vrf_perception.networks.fewer_kernels import with_fewer_kernels
-from vrf_perception.networks.folding import densify, fold
 from vrf_perception.networks.fusion import RepConv
 from vrf_perception.networks.lfm import LFM
-from vrf_perception.networks.portable import GatheredDeformableConv, MatrixPool, UnrolledLFM, for_cpu, for_export
-
-REWRITES = {
-    "cpu": for_cpu,
-    "cuda": lambda network: with_fewer_kernels(densify(network, fixed=True)),
-    "export": lambda network: for_export(network, torch.float32),
-}
+from vrf_perception.networks.optimize import optimize
+from vrf_perception.networks.optimize.portable import GatheredDeformableConv, MatrixPool, UnrolledLFM
 
 
-@pytest.mark.parametrize("target", REWRITES)
+@pytest.mark.parametrize("target", ["cpu", "cuda", "onnx"])
 @pytest.mark.parametrize("model", ["vrf_detr", "mfa_yolo_n"])
 @torch.no_grad()
 def test_rewrites_keep_the_function(model, target):
     network = find_checkpoint(model, None)[0].network()
     image = torch.rand(2, 3, 96, 128, generator=torch.Generator().manual_seed(0))
     before = network.pyramid(image), network(image)["logits"].amax(1)
-    REWRITES[target](fold(network))
+    optimize(network, target)
     after = network.pyramid(image), network(image)["logits"].amax(1)
     torch.testing.assert_close(after, before, atol=2e-3, rtol=1e-3)
     assert not any(isinstance(module, RepConv) for module in network.modules())
@@ -34,14 +27,14 @@ def test_dense_depthwise_layers_train_like_grouped_ones():
     torch.manual_seed(0)
     layer, x = LFM(4, 6), torch.randn(2, 4, 8, 8)
     grouped = torch.autograd.grad(layer(x).square().sum(), list(layer.parameters()))
-    dense = torch.autograd.grad(densify(layer)(x).square().sum(), list(layer.parameters()))
+    dense = torch.autograd.grad(optimize(layer, "training")(x).square().sum(), list(layer.parameters()))
     torch.testing.assert_close(dense, grouped, atol=1e-3, rtol=1e-3)
 
 
 @torch.no_grad()
 def test_unrolled_softmax_survives_large_activations():
     torch.manual_seed(0)
-    layer, x = fold(LFM(4, 6, 2)), 1500 * torch.randn(1, 4, 8, 8)
+    layer, x = optimize(LFM(4, 6, 2), "folded"), 1500 * torch.randn(1, 4, 8, 8)
     expected = layer(x)
     torch.testing.assert_close(UnrolledLFM(layer)(x), expected, atol=0.05, rtol=1e-3)
 

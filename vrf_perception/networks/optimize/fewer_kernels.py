@@ -1,10 +1,9 @@
-"""Forms of the networks' layers for an uncompiled CUDA graph, whose time goes by the number of its kernels."""
+"""Forms of the networks' layers for an uncompiled CUDA graph, whose time depends on its number of kernels."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vrf_perception.networks.folding import replace
 from vrf_perception.networks.grid import feature_map, tokens
 from vrf_perception.networks.msrf import MSRF
 
@@ -49,13 +48,5 @@ class StackedMSRF(MSRF):
         return feature_map(fused.view(batch, height * width, -1), height, width)
 
 
-@torch.no_grad()
-def with_fewer_kernels(network: nn.Module) -> nn.Module:
-    """Rewrites a folded network in place."""
-
-    def pointwise(conv: nn.Conv2d) -> nn.Module:
-        return Pointwise(conv) if conv.kernel_size == conv.stride == (1, 1) and conv.bias is not None else conv
-
-    replace(network, MSRF, StackedMSRF)
-    replace(network, nn.Conv2d, pointwise)
-    return network.eval().requires_grad_(False)
+def as_matrix_product(conv: nn.Conv2d) -> nn.Module:
+    return Pointwise(conv) if conv.kernel_size == conv.stride == (1, 1) and conv.bias is not None else conv
