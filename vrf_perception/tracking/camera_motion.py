@@ -10,20 +10,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-PAN = 0.08  # change of each term, in view radii per second per root second
-TURN = 0.04
-SHEAR = 0.015
+# Process noise of each term's velocity, in view radii (half the frame's diagonal) per second per root second.
+PAN = 0.08  # a drone and its gimbal pan most,
+TURN = 0.04  # turn and climb less,
+SHEAR = 0.015  # and change the ground's perspective least
 PERSPECTIVE = 0.01
-SHAKE = 0.002  # seconds: motion that does not persist, relative to the above
-INITIAL = 4.0  # seconds' worth of change that is unknown at the start
-MEMORY = 5.0  # seconds
-JOLT = 0.3  # share of a surprise that may be undone or repeated in the next frame
-REACH = 1.5  # view radii beyond which the field is not extrapolated
+SHAKE = 0.002  # multiplies the above into the standard deviation of vibration, which does not persist
+INITIAL = 4.0  # seconds of process noise that make up the first velocity's variance
+MEMORY = 5.0  # seconds over which the velocity decays, since no camera pans for ever
+JOLT = 0.3  # share of an innovation that may be undone or repeated in the next frame
+REACH = 1.5  # view radii beyond which the field is not extrapolated, since its squared terms would explode
 
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """A belief about how far the ground moved between two frames: the five terms in pixels, and their covariance."""
+    """An estimate of how far the ground moved between two frames: the five terms in pixels, and their covariance."""
 
     terms: np.ndarray
     covariance: np.ndarray
@@ -36,7 +37,7 @@ class Warp:
         return ((basis @ self.covariance) * basis.conj()).sum(1).real
 
     def given(self, basis: np.ndarray, shifts: np.ndarray, weights: np.ndarray) -> Warp:
-        """The belief after measuring `shifts`, whose weights are inverse variances."""
+        """The Kalman correction, in information form, by measured `shifts` whose weights are inverse variances."""
         weighted = basis.conj().T * weights
         covariance = np.linalg.inv(np.linalg.inv(self.covariance) + weighted @ basis)
         return Warp(self.terms + covariance @ (weighted @ (shifts - self.shift(basis))), covariance)
@@ -67,17 +68,17 @@ class CameraMotion:
         return (warp.terms[1] + 2 * warp.terms[3] * basis[:, 1] + warp.terms[4] * basis[:, 2]) / self.radius
 
     def expect(self, seconds: float) -> Warp:
-        change = np.diag((self.radius * np.array([PAN, TURN, SHEAR, PERSPECTIVE, PERSPECTIVE])) ** 2)
-        covariance = INITIAL * change if self._covariance is None else self._covariance
-        kept = np.exp(-seconds / MEMORY)
-        return Warp(
-            self._velocity * kept * seconds, (covariance * kept**2 + change * seconds) * seconds**2 + change * SHAKE**2
-        )
+        """The Kalman prediction of the motion over the next `seconds`."""
+        q = np.diag((self.radius * np.array([PAN, TURN, SHEAR, PERSPECTIVE, PERSPECTIVE])) ** 2)
+        p = INITIAL * q if self._covariance is None else self._covariance
+        f = np.exp(-seconds / MEMORY)
+        return Warp(self._velocity * f * seconds, (p * f**2 + q * seconds) * seconds**2 + q * SHAKE**2)
 
     def learn(self, expected: Warp, found: Warp, seconds: float) -> None:
-        surprise = np.diag(np.abs(JOLT * (found.terms - expected.terms)) ** 2)
+        """Takes the motion that was found as the new velocity, which a large innovation makes less certain."""
+        jolt = np.diag(np.abs(JOLT * (found.terms - expected.terms)) ** 2)
         self._velocity = found.terms / seconds
-        self._covariance = (found.covariance + surprise) / seconds**2
+        self._covariance = (found.covariance + jolt) / seconds**2
 
     def _from_middle(self, points: np.ndarray) -> np.ndarray:
         z = (points - complex(*self.view) / 2) / self.radius

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-BANDS = 5  # of score
-PRIOR = (3.0, 1.0)  # real and false boxes assumed before any is seen
-MEMORY = 100.0  # boxes a band
+BANDS = 5  # equal ranges of score, each counted on its own, since weak boxes are false more often
+PRIOR = (3.0, 1.0)  # real and false boxes assumed before any is seen, so that the first frame is reported
+MEMORY = 100.0  # boxes remembered in each band, so that the odds follow a change of scene
 
 
 class Clutter:
@@ -13,7 +13,7 @@ class Clutter:
     def __init__(self) -> None:
         self._real, self._false = np.zeros(BANDS), np.zeros(BANDS)
 
-    def belief(self, confidence: np.ndarray) -> np.ndarray:
+    def log_odds(self, confidence: np.ndarray) -> np.ndarray:
         """Log odds that new boxes with these scores are real."""
         return np.log((self._real + PRIOR[0]) / (self._false + PRIOR[1]))[_band(confidence)]
 

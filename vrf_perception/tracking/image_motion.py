@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-WIDTH = 320  # pictures are reduced to about this long side
-CORNERS = 120
-LEAST_AGREEING = 15
+WIDTH = 320  # pixels; pictures are reduced to about this long side, which keeps the cost near 1 ms
+CORNERS = 120  # followed by Lucas-Kanade flow; enough for most to lie on the ground
+LEAST_AGREEING = 15  # corners that must fit one homography, well above the four that always do
 
 
 class ImageMotion:

@@ -6,40 +6,43 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from vrf_perception.tracking.table import TrackTable, detection_variance
+from vrf_perception.tracking.table import TrackTable, measurement_variance
 
-GATE, LEEWAY = 3.0, 1.5  # a pair is not considered beyond this many standard deviations and box sizes
-FREEDOM = 5.0  # of the Student's t that errors follow
-NEW_OBJECTS = 0.37  # expected in a frame, for each unit of log width and log height
-CLASS_COST = 2.0  # in log odds, of scores that have no class in common
-DART_SPEED = 0.2  # view diagonals a second, of an object far faster than its size suggests
-DART_SECONDS = 0.15  # over longer steps a dart cannot be told from another object
-DART_CHANCE = 0.03  # for a new track; it falls as the track ages
+GATE, LEEWAY = 3.0, 1.5  # a pair is not considered beyond this Mahalanobis distance, plus this many box sizes
+FREEDOM = 5.0  # degrees of freedom of the Student's t that innovations follow: a detector's errors have heavy tails
+NEW_OBJECTS = 0.37  # expected in a frame, for each unit of log width and log height; a match must be likelier
+CLASS_COST = 2.0  # log odds lost by a pair whose scores have no class in common
+# A jump is the motion of an object far faster than its size suggests, which its Kalman filter does not expect.
+JUMP_SPEED = 0.2  # view diagonals a second
+JUMP_SECONDS = 0.15  # over longer steps a jump cannot be told from another object
+JUMP_CHANCE = 0.03  # for a new track; it falls as the track ages
 
 
 class Matches(NamedTuple):
     rows: np.ndarray  # of the tracks
     columns: np.ndarray  # of the boxes
     odds: np.ndarray  # log odds against the box being a new object
-    darted: np.ndarray  # whether the object moved as its filter did not expect
+    jumped: np.ndarray  # whether the object moved as its filter did not expect
 
 
 def match(tracks: TrackTable, shapes: np.ndarray, scores: np.ndarray, view: np.ndarray) -> Matches:
     """The most likely pairs, each track and each box in one at most."""
-    variance = tracks.variance + detection_variance(tracks.shapes)
+    variance = tracks.variance + measurement_variance(tracks.shapes)
+    # Gate: keep the pairs that are near enough, by the innovation's variance S or by a jump's.
     spread = np.maximum(variance[:, 0], variance[:, 1])
-    dart = spread + (DART_SPEED * np.hypot(*view) * np.minimum(tracks.unseen, DART_SECONDS)) ** 2 * (tracks.misses <= 1)
+    jump = spread + (JUMP_SPEED * np.hypot(*view) * np.minimum(tracks.unseen, JUMP_SECONDS)) ** 2 * (tracks.misses <= 1)
     distances = cdist(tracks.shapes[:, :2], shapes[:, :2], "sqeuclidean")
     leeway = LEEWAY**2 * np.exp(tracks.shapes[:, 2] + tracks.shapes[:, 3])
-    near = np.flatnonzero(distances < (GATE**2 * dart + leeway)[:, None])
+    near = np.flatnonzero(distances < (GATE**2 * jump + leeway)[:, None])
     rows, columns = np.divmod(near, max(len(shapes), 1))
 
+    # The likelihood ratio of each pair against a new object, from squared Mahalanobis distances of place and size.
     errors = (shapes.take(columns, 0) - tracks.shapes.take(rows, 0)) ** 2 / variance.take(rows, 0)
     usual = _density(errors[:, 0] + errors[:, 1], np.sqrt(variance[:, 0] * variance[:, 1])[rows])
-    darting = (DART_CHANCE / tracks.hits**2)[rows] * _density(distances.take(near) / dart[rows], dart[rows])
+    jumping = (JUMP_CHANCE / tracks.hits**2)[rows] * _density(distances.take(near) / jump[rows], jump[rows])
     alike = _density(errors[:, 2] + errors[:, 3], np.sqrt(variance[:, 2] * variance[:, 3])[rows])
-    present = -np.logaddexp(0, -tracks.belief) - np.log1p(tracks.misses)
-    odds = np.log((usual + darting) * alike * (scores.max(1) * view.prod() / NEW_OBJECTS)[columns] + 1e-300)
+    present = -np.logaddexp(0, -tracks.existence_log_odds) - np.log1p(tracks.misses)
+    odds = np.log((usual + jumping) * alike * (scores.max(1) * view.prod() / NEW_OBJECTS)[columns] + 1e-300)
     odds += present[rows]
 
     likely = np.flatnonzero(odds > 0)
@@ -47,11 +50,11 @@ def match(tracks: TrackTable, shapes: np.ndarray, scores: np.ndarray, view: np.n
     odds[likely] -= CLASS_COST * (1 - agreement)
     likely = likely[odds[likely] > 0]
     chosen = likely[_assign(rows[likely], columns[likely], odds[likely])]
-    return Matches(rows[chosen], columns[chosen], odds[chosen], darting[chosen] > usual[chosen])
+    return Matches(rows[chosen], columns[chosen], odds[chosen], jumping[chosen] > usual[chosen])
 
 
 def _density(squared_error: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """Student's t over a plane; the error is in standard deviations."""
+    """Student's t over a plane; `squared_error` is the squared Mahalanobis distance."""
     return (1 + squared_error / FREEDOM) ** (-FREEDOM / 2 - 1) / (2 * np.pi * variance)
 
 

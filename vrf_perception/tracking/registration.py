@@ -9,21 +9,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from vrf_perception.tracking.camera_motion import CameraMotion, Warp
-from vrf_perception.tracking.table import TrackTable, centres, detection_variance
+from vrf_perception.tracking.table import TrackTable, centres, measurement_variance
 
-ANCHORS = 32  # tracks that take part
-CANDIDATES = 4  # boxes tried for each
-SEARCH_CANDIDATES = 24  # and when that explains too few
-EXPLAINED = 0.6  # of the anchors
-SEEN_ODDS = 3.0  # that an anchor is detected again
-SIZE_SPREAD = 0.5  # of log sides among unrelated boxes
-SEEDS = 12  # anchors whose pairings may seed the fit
-LOOSE = 1.5  # the fit allows this many times a track's variance
-ROUNDS = 3
-SEARCH_WIDENING = 25.0  # of the expected motion's variance
+ANCHORS = 32  # tracks that take part; more cost time and add little to a fit of five terms
+CANDIDATES = 4  # boxes tried for each anchor
+SEEN_ODDS = 3.0  # odds that an anchor is detected again
+SIZE_SPREAD = 0.5  # standard deviation of log sides among unrelated boxes
+SEEDS = 12  # anchors whose pairings may seed the fit; one true pairing is enough
+LOOSE = 1.5  # the fit allows this many times a track's variance, so that objects that move do not bend it
+ROUNDS = 3  # of expectation-maximisation
+# A wider search runs when the camera has moved as nothing predicted.
+EXPLAINED = 0.6  # it runs when the fit explains less than this share of the anchors
+SEARCH_CANDIDATES = 24  # boxes that it tries for each anchor
+SEARCH_WIDENING = 25.0  # multiplies the expected motion's variance
 SEARCH_TURNS = np.arange(-45, 46, 3)  # degrees
 CELLS = 64  # across the pans that are searched, which reach one view radius each way
-SEARCH_COST = 4.0  # log odds by which the wider search must win
+SEARCH_COST = 4.0  # log odds by which it must win, since a wide search finds agreement by chance too
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ def register(tracks: TrackTable, shapes: np.ndarray, camera: CameraMotion, expec
     if not len(anchors) or not len(shapes):
         return expected
     known = tracks.shapes[anchors]
-    variance = tracks.variance[anchors] + detection_variance(known)
+    variance = tracks.variance[anchors] + measurement_variance(known)
     misfit = sum((shapes[:, side] - known[:, side, None]) ** 2 / variance[:, side, None] for side in (2, 3))
     alike = SIZE_SPREAD**2 / np.sqrt(variance[:, 2:3] * variance[:, 3:]) / (1 + misfit / 6) ** 4
     everything = _Pairings(
@@ -67,8 +68,8 @@ def _choose_anchors(tracks: TrackTable) -> np.ndarray:
     recent = np.flatnonzero(tracks.misses <= tracks.misses.min(initial=1 << 30) + 1)
     if len(recent) <= ANCHORS:
         return recent
-    established = recent[tracks.hits[recent] > 1]
-    pool = established if len(established) >= ANCHORS else recent[np.argsort(-tracks.belief[recent])[:ANCHORS]]
+    pool = recent[tracks.hits[recent] > 1]
+    pool = pool if len(pool) >= ANCHORS else recent[np.argsort(-tracks.existence_log_odds[recent])[:ANCHORS]]
     return pool[np.arange(ANCHORS) * len(pool) // ANCHORS]
 
 
@@ -77,8 +78,8 @@ def _vote(pairs: _Pairings, camera: CameraMotion, expected: Warp) -> Warp:
     anchor, box = np.nonzero(pairs.odds > pairs.odds.max(1, keepdims=True) / 4)
     weights = 1 / np.sqrt(np.bincount(anchor)[anchor])
     turns = np.exp(1j * np.radians(SEARCH_TURNS)) - 1
-    surprises = (pairs.shifts[anchor, box] - expected.shift(pairs.basis)[anchor]) / camera.radius
-    pans = (surprises - turns[:, None] * pairs.basis[anchor, 1]).astype(np.complex64).view(np.float32)  # x, y, x, ...
+    innovations = (pairs.shifts[anchor, box] - expected.shift(pairs.basis)[anchor]) / camera.radius
+    pans = (innovations - turns[:, None] * pairs.basis[anchor, 1]).astype(np.complex64).view(np.float32)  # x, y, x, ...
     cells = ((pans + 1) * (CELLS / 2)).clip(-1, CELLS).astype(np.intp) + 1  # the outermost cells collect the rest
     side = CELLS + 2
     index = (np.arange(len(turns))[:, None] * side + cells[:, ::2]) * side + cells[:, 1::2]
@@ -103,14 +104,14 @@ def _fit(pairs: _Pairings, prior: Warp, candidates: int) -> tuple[Warp, float, f
     """The fitted motion, its log odds, and how many anchors it explains."""
     basis, noise = pairs.basis, pairs.noise
     spread = (prior.variance(basis) + noise)[:, None]
-    surprises = _squared(pairs.shifts - prior.shift(basis)[:, None]) / spread
-    plausible = pairs.odds / (spread * 2 * np.pi * (1 + surprises / 2) ** 2)  # Student's t: cameras jerk
+    innovations = _squared(pairs.shifts - prior.shift(basis)[:, None]) / spread
+    plausible = pairs.odds / (spread * 2 * np.pi * (1 + innovations / 2) ** 2)  # Student's t: cameras jerk
     best = (
         np.arange(len(basis))[:, None],
         np.argpartition(-plausible, min(candidates, plausible.shape[1]) - 1)[:, :candidates],
     )
     pairs = _Pairings(basis, noise, pairs.shifts[best], pairs.odds[best])
-    seed = _seed(pairs, prior, plausible[best], np.maximum((2 + surprises[best]) / 4, 1))
+    seed = _seed(pairs, prior, plausible[best], np.maximum((2 + innovations[best]) / 4, 1))
     if seed is None:
         return prior, 0.0, 0.0
 

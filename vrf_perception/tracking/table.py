@@ -1,8 +1,17 @@
 """What is remembered about each track, and its Kalman filter.
 
-A box is a `shape`: centre x, centre y, log width, log height. Each of the four has its own two-state filter. Its rate
-is the object's own motion, with the camera's taken out, so a parked car's is zero. Lengths scale with the box, so
-little here depends on the resolution.
+A box is a `shape`: centre x, centre y, log width, log height. Each of the four has its own Kalman filter, whose state
+x is the value and its rate. The rate is the object's own motion, with the camera's taken out, so a parked car's is
+zero. Lengths are in box sizes (the root of the box's area), so little here depends on the resolution.
+
+The model is constant velocity, with a rate that decays over a time τ. For a step of dt seconds:
+
+    F = [[1, t], [0, d]]    where d = exp(-dt / τ) and t = τ (1 - d), which is nearly dt
+    Q = q [[t² dt / 3, d t dt / 2], [d t dt / 2, t]] + [[w dt, 0], [0, 0]]
+    predict:  x = F x,  P = F P Fᵀ + Q
+    correct:  innovation y = z - H x with H = [1, 0],  S = H P Hᵀ + R,  K = P Hᵀ / S,  x = x + K y,  P = (I - K H) P
+
+q is the process noise of the rate, and w that of the value. P is [[variance, covariance], [covariance, rate_variance]].
 """
 
 from __future__ import annotations
@@ -11,21 +20,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-CENTRE_NOISE = 0.04  # of a detected box, as a share of its side
+# Measurement noise R, as standard deviations of a detected box.
+CENTRE_NOISE = 0.04  # share of the box's side
 SIZE_NOISE = 0.07  # of a log side
-PIXEL_NOISE = 0.4
-WANDER = 0.08  # sizes per root second; a size is the root of the box's area
-SIZE_WANDER = 0.18
-INITIAL_SPEED = 1.5  # sizes per second
+PIXEL_NOISE = 0.4  # pixels, on top of both: tiny boxes are no more exact than the pixel grid
+# Process noise Q.
+WANDER = 0.08  # box sizes per root second: a centre moves as its object turns or is partly hidden
+SIZE_WANDER = 0.18  # of a log side per root second, for the same reasons
+ACCELERATION = 0.3  # box sizes per second per root second
+MANOEUVRE = 0.3  # per root second: process noise proportional to speed, since a turn changes a fast velocity more
+GROWTH_CHANGE = 0.1  # of a log side, per second per root second: objects approach and recede smoothly
+# Standard deviations of a new track's rates, and the times τ over which rates decay.
+INITIAL_SPEED = 1.5  # box sizes per second, a brisk walk or town traffic
 INITIAL_GROWTH = 0.15  # of a log side, per second
-ACCELERATION = 0.3  # sizes per second per root second
-MANOEUVRE = 0.3  # the same, as a share of the speed
-GROWTH_CHANGE = 0.1
-SPEED_MEMORY = 5.0  # seconds
-GROWTH_MEMORY = 1.0
-PARALLAX = 0.04  # share of the camera's motion that a point may not follow
-CUT = 0.5  # share of its motion by which a box at the frame's edge may grow or shrink
-VOTES = 20  # the class is the mean of about this many latest frames
+SPEED_MEMORY = 5.0  # seconds; a lost track must not fly on for ever
+GROWTH_MEMORY = 1.0  # seconds; nor grow for ever
+PARALLAX = 0.04  # share of the camera's motion that an object may not follow, since the ground is not flat
+CUT = 0.5  # share of its motion by which a box that the frame's edge cuts may grow or shrink
+VOTES = 20  # frames over which scores are averaged, so that the class does not flicker
 
 
 def to_shapes(xyxy: np.ndarray) -> np.ndarray:
@@ -43,8 +55,8 @@ def centres(shapes: np.ndarray) -> np.ndarray:
     return shapes[:, 0] + 1j * shapes[:, 1]
 
 
-def detection_variance(shapes: np.ndarray) -> np.ndarray:
-    """[N, 4] how far a detector's box is expected to be from the true one."""
+def measurement_variance(shapes: np.ndarray) -> np.ndarray:
+    """[N, 4] R: the variance of a detected box about the true one."""
     sides = np.exp(2 * shapes[:, 2:])
     return np.hstack([CENTRE_NOISE**2 * sides + PIXEL_NOISE**2, SIZE_NOISE**2 + 4 * PIXEL_NOISE**2 / sides])
 
@@ -54,26 +66,26 @@ class TrackTable:
     """One row a track."""
 
     shapes: np.ndarray  # [N, 4]
-    rates: np.ndarray  # [N, 4] per second
+    rates: np.ndarray  # [N, 4] change of the shapes per second
     variance: np.ndarray  # [N, 4] of the shapes
     covariance: np.ndarray  # [N, 4] of shape and rate
     rate_variance: np.ndarray  # [N, 4]
     scores: np.ndarray  # [N, classes]
     ids: np.ndarray  # 0 until first reported
     unseen: np.ndarray  # seconds since the last match
-    hits: np.ndarray
-    misses: np.ndarray  # since the last match
-    belief: np.ndarray  # log odds that the object is real
+    hits: np.ndarray  # frames in which it was matched
+    misses: np.ndarray  # frames since the last match
+    existence_log_odds: np.ndarray  # log odds that the object is real
 
     @classmethod
-    def start(cls, shapes: np.ndarray, scores: np.ndarray, belief: np.ndarray) -> TrackTable:
+    def start(cls, shapes: np.ndarray, scores: np.ndarray, existence_log_odds: np.ndarray) -> TrackTable:
         count = len(shapes)
         rate_variance = np.full((count, 4), INITIAL_GROWTH**2)
         rate_variance[:, :2] = INITIAL_SPEED**2 * np.exp(shapes[:, 2:3] + shapes[:, 3:])
         return cls(
             shapes=shapes,
             rates=np.zeros((count, 4)),
-            variance=detection_variance(shapes),
+            variance=measurement_variance(shapes),
             covariance=np.zeros((count, 4)),
             rate_variance=rate_variance,
             scores=scores,
@@ -81,7 +93,7 @@ class TrackTable:
             unseen=np.zeros(count),
             hits=np.ones(count, np.int64),
             misses=np.zeros(count, np.int64),
-            belief=belief,
+            existence_log_odds=existence_log_odds,
         )
 
     def __len__(self) -> int:
@@ -94,20 +106,20 @@ class TrackTable:
         return TrackTable(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def predict(self, seconds: float) -> None:
-        """Moves each track by its own motion."""
+        """The Kalman prediction: moves each track by its own motion."""
         area = np.exp(self.shapes[:, 2] + self.shapes[:, 3])
-        change, wander = np.full((len(self), 4), GROWTH_CHANGE**2), np.full((len(self), 4), SIZE_WANDER**2)
-        change[:, 0] = change[:, 1] = ACCELERATION**2 * area + MANOEUVRE**2 * np.abs(centres(self.rates)) ** 2
-        wander[:, 0] = wander[:, 1] = WANDER**2 * area
-        memory = np.array([SPEED_MEMORY, SPEED_MEMORY, GROWTH_MEMORY, GROWTH_MEMORY])
-        kept = np.exp(-seconds / memory)
-        travel = memory * (1 - kept)
-        carried = self.covariance + travel * self.rate_variance
-        self.shapes += travel * self.rates
-        self.rates *= kept
-        self.variance += travel * (self.covariance + carried) + (wander + change * travel**2 / 3) * seconds
-        self.covariance = kept * (carried + change * travel * seconds / 2)
-        self.rate_variance = kept**2 * self.rate_variance + change * travel
+        q, w = np.full((len(self), 4), GROWTH_CHANGE**2), np.full((len(self), 4), SIZE_WANDER**2)
+        q[:, 0] = q[:, 1] = ACCELERATION**2 * area + MANOEUVRE**2 * np.abs(centres(self.rates)) ** 2
+        w[:, 0] = w[:, 1] = WANDER**2 * area
+        tau = np.array([SPEED_MEMORY, SPEED_MEMORY, GROWTH_MEMORY, GROWTH_MEMORY])
+        d = np.exp(-seconds / tau)
+        t = tau * (1 - d)
+        self.shapes += t * self.rates  # x = F x
+        self.rates *= d
+        fp01 = self.covariance + t * self.rate_variance  # the upper right element of F P
+        self.variance += t * (self.covariance + fp01) + (w + q * t**2 / 3) * seconds  # P = F P Fᵀ + Q
+        self.covariance = d * (fp01 + q * t * seconds / 2)
+        self.rate_variance = d**2 * self.rate_variance + q * t
         self.unseen += seconds
 
     def follow_camera(self, shift: np.ndarray, stretch: np.ndarray, variance: np.ndarray) -> None:
@@ -125,7 +137,7 @@ class TrackTable:
         self.variance[:, :2] += change / 4
         self.variance[:, 2:] += np.minimum(change * np.exp(-2 * self.shapes[:, 2:]), 0.5)
 
-    def allow_for_dart(self, rows: np.ndarray, shapes: np.ndarray) -> None:
+    def allow_for_jump(self, rows: np.ndarray, shapes: np.ndarray) -> None:
         """Lets the filters of `rows` take the jump to `shapes` as a new velocity."""
         jump = np.abs(centres(shapes - self.shapes[rows]))[:, None] ** 2
         seconds = self.unseen[rows, None]
@@ -134,16 +146,16 @@ class TrackTable:
         self.rate_variance[rows, :2] += jump / seconds**2
 
     def correct(self, rows: np.ndarray, shapes: np.ndarray, scores: np.ndarray) -> None:
-        """Folds in the detections that were matched to `rows`."""
+        """The Kalman correction, by the detections that were matched to `rows`."""
         variance, covariance = self.variance[rows], self.covariance[rows]
-        noise = detection_variance(shapes)
-        total = variance + noise
-        surprise = (shapes - self.shapes[rows]) / total
-        self.shapes[rows] += variance * surprise
-        self.rates[rows] += covariance * surprise
-        self.variance[rows] = variance * noise / total
-        self.covariance[rows] = covariance * noise / total
-        self.rate_variance[rows] -= covariance**2 / total
+        r = measurement_variance(shapes)
+        s = variance + r
+        innovation_over_s = (shapes - self.shapes[rows]) / s
+        self.shapes[rows] += variance * innovation_over_s  # x = x + K y, with K = [variance, covariance] / S
+        self.rates[rows] += covariance * innovation_over_s
+        self.variance[rows] = variance * r / s  # P = (I - K H) P
+        self.covariance[rows] = covariance * r / s
+        self.rate_variance[rows] -= covariance**2 / s
         self.hits[rows] += 1
         self.scores[rows] += (scores - self.scores[rows]) / np.minimum(self.hits[rows], VOTES)[:, None]
         self.misses += 1

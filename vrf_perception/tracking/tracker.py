@@ -1,4 +1,4 @@
-"""The tracker."""
+"""The tracker: predict, associate, correct, start and report, once a frame."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from vrf_perception.detections import Detections
-from vrf_perception.errors import DataError
-from vrf_perception.settings import within
+from vrf_perception.errors import ConfigError, DataError
+from vrf_perception.settings import ROWS
 from vrf_perception.tracking.camera_motion import CameraMotion, Warp
 from vrf_perception.tracking.clutter import Clutter
 from vrf_perception.tracking.image_motion import ImageMotion
@@ -19,17 +19,17 @@ from vrf_perception.tracking.registration import register
 from vrf_perception.tracking.table import TrackTable, centres, to_boxes, to_shapes
 
 WEAKEST_SCORE = 0.1  # the detector's threshold that suits the tracker
-MAX_TRACKS = 2000
-SHORTEST_STEP = 1e-3  # seconds
-PROVEN_HITS = 3  # a track seen this often is real
-UNPROVEN_MISSES = 3  # and any other ends after this many misses in a row
-FINDABLE = 0.3  # so does a lost one whose variance exceeds this share of the view's area for each box
-MISS_EVIDENCE = 1.0  # log odds that an unproven track loses by a miss
-HIT_EVIDENCE = 0.5  # share of a match's log odds that it gains
-COAST_MISSES = 2
-COAST_SPREAD = 0.25  # a predicted box is reported while its error is under this share of its side
+MAX_TRACKS = 2000  # bounds the memory and the time of a frame
+SHORTEST_STEP = 1e-3  # seconds; velocities are divided by the step
+PROVEN_HITS = 3  # a track matched in this many frames is confirmed as real
+UNPROVEN_MISSES = 3  # an unconfirmed track ends after this many misses in a row
+FINDABLE = 0.3  # drop a lost track once its position variance exceeds this share of the image area per detection
+MISS_EVIDENCE = 1.0  # existence log odds that an unconfirmed track loses by a miss
+HIT_EVIDENCE = 0.5  # share of a match's log odds that a track gains; under 1, since a detector repeats its errors
+COAST_MISSES = 2  # frames for which a missed object is still reported; after that it is probably hidden
+COAST_SPREAD = 0.25  # a predicted box is reported while its standard deviation is under this share of its side
 EDGE = 0.15  # a box this near the frame's edge, as a share of its side, may be cut by it
-LEAST_VIEW = (640, 480)  # assumed of a frame whose size is not known
+LEAST_VIEW = (640, 480)  # pixels; assumed of a frame whose size is not known
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +63,11 @@ class Tracker:
     def __init__(
         self, new_track_score: float = 0.25, lost_track_seconds: float = 8.0, coast_seconds: float = 0.5
     ) -> None:
-        self.new_track_score = within("new_track_score", new_track_score, (0, 1))
-        self.lost_track_seconds = within("lost_track_seconds", lost_track_seconds, (0, 600))
-        self.coast_seconds = within("coast_seconds", coast_seconds, (0, 600))
+        self.new_track_score: float = ROWS["new_track_score"].parse(new_track_score)
+        if self.new_track_score is None:
+            raise ConfigError("new_track_score must be a number: Tracker does not know the detector's threshold")
+        self.lost_track_seconds: float = ROWS["lost_track_seconds"].parse(lost_track_seconds)
+        self.coast_seconds: float = ROWS["coast_seconds"].parse(coast_seconds)
         self._last_id = 0
         self.reset()
 
@@ -73,8 +75,7 @@ class Tracker:
         """Forgets every track. Identities are never used twice, so a follower cannot latch on to another object."""
         self._tracks = TrackTable.start(np.zeros((0, 4)), np.zeros((0, classes), np.float32), np.zeros(0))
         self._camera, self._image_motion, self._clutter = CameraMotion(), ImageMotion(), Clutter()
-        self._extent = np.ones(2)
-        self._stamp = -math.inf
+        self._extent, self._stamp = np.ones(2), -math.inf
 
     def __len__(self) -> int:
         """The number of tracks remembered, lost ones included."""
@@ -96,24 +97,31 @@ class Tracker:
             self.reset(classes)
         self._stamp = stamp
         shapes, confidence = to_shapes(detections.xyxy), detections.confidence
+
+        # 1. Predict: move each track by its own velocity, and by the camera's motion.
         self._measure_view(detections.xyxy, image)
         self._advance(max(seconds, SHORTEST_STEP), shapes, image)
 
-        tracks = self._tracks
-        scores = detections.scores if len(detections) else tracks.scores[:0]
-        rows, columns, odds, darted = match(tracks, shapes, scores, self._camera.view)
-        if darted.any():
-            tracks.allow_for_dart(rows[darted], shapes[columns[darted]])
+        # 2. Associate boxes with tracks.
+        tracks, scores = self._tracks, detections.scores if len(detections) else self._tracks.scores[:0]
+        rows, columns, odds, jumped = match(tracks, shapes, scores, self._camera.view)
+
+        # 3. Correct the matched tracks, and update the odds that each track is a real object.
+        if jumped.any():
+            tracks.allow_for_jump(rows[jumped], shapes[columns[jumped]])
         tracks.correct(rows, shapes[columns], scores[columns])
         self._weigh_evidence(rows, odds)
 
+        # 4. Start a track on each confident box that is left.
         unmatched = confidence >= np.float32(self.new_track_score)
         unmatched[columns] = False
         new = np.flatnonzero(unmatched)
         source = np.concatenate([np.full(len(tracks), -1), new])  # each track's row of `detections`
         source[rows] = columns
         if len(new):
-            self._tracks += TrackTable.start(shapes[new], scores[new], self._clutter.belief(confidence[new]))
+            self._tracks += TrackTable.start(shapes[new], scores[new], self._clutter.log_odds(confidence[new]))
+
+        # 5. Report the tracks that are probably real, and name those that are reported for the first time.
         return self._report(detections, source, coast=len(rows) > 0)
 
     def _measure_view(self, xyxy: np.ndarray, image: np.ndarray | None) -> None:
@@ -161,8 +169,8 @@ class Tracker:
     def _weigh_evidence(self, rows: np.ndarray, odds: np.ndarray) -> None:
         tracks = self._tracks
         unproven = tracks.hits < PROVEN_HITS
-        tracks.belief[rows] += HIT_EVIDENCE * odds
-        tracks.belief[unproven & (tracks.misses > 0)] -= MISS_EVIDENCE
+        tracks.existence_log_odds[rows] += HIT_EVIDENCE * odds
+        tracks.existence_log_odds[unproven & (tracks.misses > 0)] -= MISS_EVIDENCE
         self._clutter.learn(
             real=tracks.scores[(tracks.hits == PROVEN_HITS) & (tracks.misses == 0)].max(1),
             false=tracks.scores[unproven & (tracks.misses == UNPROVEN_MISSES)].max(1),
@@ -170,7 +178,7 @@ class Tracker:
 
     def _report(self, detections: Detections, source: np.ndarray, coast: bool) -> Tracks:
         tracks = self._tracks
-        seen = np.flatnonzero((source >= 0) & ((tracks.belief > 0) | (tracks.hits >= PROVEN_HITS)))
+        seen = np.flatnonzero((source >= 0) & ((tracks.existence_log_odds > 0) | (tracks.hits >= PROVEN_HITS)))
         seen = seen[np.argsort(source[seen])]
         recent = (source < 0) & (tracks.misses <= COAST_MISSES) & (tracks.unseen <= self.coast_seconds)
         missed = np.flatnonzero(recent & (tracks.hits >= PROVEN_HITS) & coast)
