@@ -8,8 +8,8 @@ from torchvision import ops
 from vrf_perception.networks.ddh import BINS, decode_bins
 from vrf_perception.networks.decoder import Decoder, corners
 from vrf_perception.networks.grid import STRIDES, anchors
-from vrf_perception.training.assignment import one_to_one, overlap, task_aligned
-from vrf_perception.training.batch import Targets
+from vrf_perception.training.assignment import iou_and_giou, one_to_one, task_aligned
+from vrf_perception.training.batch import BatchTargets
 from vrf_perception.training.denoising import Denoiser, denoising_targets
 from vrf_perception.training.losses import detr_losses, yolo_losses
 from vrf_perception.training.recipe import Recipe
@@ -27,7 +27,7 @@ def random_boxes(count, side=SIDE, least=2, most=30):
 def make_targets(boxes, padding=2):
     valid = torch.arange(len(boxes) + padding) < len(boxes)
     boxes = torch.cat((torch.as_tensor(boxes).reshape(-1, 4).float(), torch.zeros(padding, 4)))
-    return Targets(boxes[None], (torch.arange(len(boxes)) % 2)[None], valid[None], torch.zeros(1, *SHAPES[0]) > 0)
+    return BatchTargets(boxes[None], (torch.arange(len(boxes)) % 2)[None], valid[None], torch.zeros(1, *SHAPES[0]) > 0)
 
 
 def yolo_outputs(logits, bins):
@@ -48,7 +48,7 @@ def levels():
 def test_overlaps_equal_torchvisions(seed):
     torch.manual_seed(seed)
     a, b = random_boxes(20), random_boxes(30)
-    iou, giou = overlap(a[:, None], b)
+    iou, giou = iou_and_giou(a[:, None], b)
     assert torch.allclose(iou, ops.box_iou(a, b), atol=1e-5)
     assert torch.allclose(giou, ops.generalized_box_iou(a, b), atol=1e-5)
 
@@ -59,7 +59,7 @@ def test_matching_is_one_to_one_and_nearly_the_hungarian_optimum():
     boxes, logits = targets.boxes[:, :150].repeat(1, 2, 1) + 2 * torch.randn(1, 300, 4), torch.randn(1, 300, 2)
     rows, won, _ = (part[0, :, 0] for part in one_to_one(logits, boxes, targets))
     assert len(rows[won].unique()) == won.sum() > 140 and not won[150:].any()
-    fit = logits[0].sigmoid().T[targets.labels[0]].sqrt() * overlap(boxes, targets.boxes[0, :, None])[0] ** 1.5
+    fit = logits[0].sigmoid().T[targets.labels[0]].sqrt() * iou_and_giou(boxes, targets.boxes[0, :, None])[0] ** 1.5
     assert fit[won, rows[won]].sum() > 0.98 * fit[linear_sum_assignment(fit, maximize=True)].sum()
 
 

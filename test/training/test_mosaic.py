@@ -12,9 +12,9 @@ from vrf_perception.datasets import Record
 from vrf_perception.errors import ConfigError
 from vrf_perception.simulation import Flight
 from vrf_perception.training.annotations import looks_top_down
-from vrf_perception.training.bank import Bank, slots_within, stored_sizes
+from vrf_perception.training.batch import paint
+from vrf_perception.training.image_cache import ImageCache, slots_within, stored_sizes
 from vrf_perception.training.mosaic import Mosaic
-from vrf_perception.training.painting import paint
 from vrf_perception.training.recipe import Recipe
 
 
@@ -36,11 +36,11 @@ def records(tmp_path_factory):
 
 def make_mosaic(records, slots=1000, **changes):
     recipe = Recipe(**{"resolution": 128, "canvas": (128, 96), "batch": 4, "colour": 0} | changes)
-    return Mosaic(Bank(records, stored_sizes(records, 180), slots, (0,), torch.device("cpu")), recipe, (0,))
+    return Mosaic(ImageCache(records, stored_sizes(records, 180), slots, (0,), torch.device("cpu")), recipe, (0,))
 
 
 def painted(mosaic, batch, *options):
-    return paint(mosaic.bank.pixels, batch.layout, *mosaic.recipe.canvas_size, *options)
+    return paint(mosaic.cache.pixels, batch.layout, *mosaic.recipe.canvas_size, *options)
 
 
 @given(step=st.integers(0, 1000), turn=st.sampled_from([0, 1]), rare=st.sampled_from([0, 1]), slots=st.integers(4, 12))
@@ -127,8 +127,8 @@ def test_an_epoch_shows_each_image_once_and_any_step_can_be_resumed(records, slo
     mosaic, seen = make_mosaic(records, slots), []
     for step in range(6):
         batch = mosaic.batch(step, 0)
-        seen += mosaic.bank.held[batch.layout.slots[:, 0]].tolist()
-    assert len(mosaic.bank.pixels) == slots
+        seen += mosaic.cache.held[batch.layout.slots[:, 0]].tolist()
+    assert len(mosaic.cache.pixels) == slots
     assert sorted(seen[:12]) == sorted(seen[12:]) == list(range(12)) != seen[:12] != seen[12:]
     resumed = make_mosaic(records, slots)
     assert torch.equal(painted(resumed, resumed.batch(5, 0)), painted(mosaic, batch))

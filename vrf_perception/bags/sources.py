@@ -1,4 +1,4 @@
-"""What `vrf bag` can write."""
+"""The inputs of `vrf bag`: a data set, a video, or the rendered flight."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,7 +19,7 @@ from vrf_perception.simulation import Flight
 FLIGHT = "demo"
 FPS_RANGE = (0.01, 1000)
 SEQUENCE_GAP = 10.0  # seconds: longer than a tracker remembers, so that no track crosses into the next sequence
-POSES_A_FRAME = 5
+POSES_A_FRAME = 5  # an autopilot publishes poses faster than a camera does frames
 TF = "tf2_msgs/msg/TFMessage"
 
 Item = TypeVar("Item")

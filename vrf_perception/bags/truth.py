@@ -1,4 +1,4 @@
-"""How a bag carries ground truth: two Detection2DArray topics, and one of JSON for what they cannot say."""
+"""How a bag carries ground truth: two Detection2DArray topics, and one of JSON with each frame's name and size."""
 
 import json
 from collections.abc import Iterator

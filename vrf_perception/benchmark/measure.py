@@ -17,7 +17,7 @@ from vrf_perception.inference.runtimes import installed
 
 log = logging.getLogger(__name__)
 
-WARM_UP = 3
+WARM_UP = 3  # frames that are not timed
 Size = tuple[int, int]
 
 

@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from vrf_perception.bags.reading import Bag
     from vrf_perception.bags.truth import read_truth
-    from vrf_perception.evaluation.recording import evaluate_recording
+    from vrf_perception.evaluation.deliveries import evaluate_recording
     from vrf_perception.evaluation.report.saving import Saving
 
     criteria, parameters = reporting.criteria(args), detector_options(args)

@@ -21,7 +21,8 @@ def find(path: Path) -> files.Splits:
         return {files.split_name(path.stem): partial(read, path)} if path.suffix.lower() == ".json" else {}
     found = defaultdict(list)
     for file in files.entries(files.child(path, "annotations")) + files.entries(path):
-        if file.suffix.lower() == ".json" and not file.name.startswith(NOT_DETECTION) and _has_categories(file):
+        is_candidate = file.suffix.lower() == ".json" and not file.name.startswith(NOT_DETECTION)
+        if is_candidate and b'"categories"' in file.read_bytes():
             split = files.split_name(file.stem)
             found[files.split_name(path.name) if split == "all" else split].append(file)
     return {split: partial(_read_only_one, candidates) for split, candidates in found.items()}
@@ -39,10 +40,6 @@ def read(file: Path) -> Dataset:
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
         raise DataError(f"{file} is not COCO ground truth, with images, annotations and categories: {cause}") from None
-
-
-def _has_categories(file: Path) -> bool:
-    return b'"categories"' in file.read_bytes()
 
 
 def _read_only_one(candidates: list[Path]) -> Dataset:

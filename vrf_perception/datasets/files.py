@@ -43,8 +43,9 @@ def child(folder: Path, name: str) -> Path:
     return exact if exact.exists() else next((p for p in entries(folder) if p.name.lower() == name.lower()), exact)
 
 
-def files_by_stem(folder: Path, *suffixes: str) -> dict[str, Path]:
-    return by_stem(path for path in entries(folder) if path.suffix.lower() in suffixes)
+def text_files(folder: Path) -> dict[str, Path]:
+    """A folder's .txt files by their stems."""
+    return by_stem(path for path in entries(folder) if path.suffix.lower() == ".txt")
 
 
 def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
@@ -106,7 +107,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 @dataclass(frozen=True)
-class Table:
+class NumberTable:
     """Rows of numbers that remember which line of which file they came from."""
 
     path: Path
@@ -132,13 +133,13 @@ class Table:
         return boxes
 
 
-def make_table(path: Path, rows: Sequence[Sequence[float]], lines: Sequence[int], columns: int) -> Table:
-    table = Table(path, np.array(rows, np.float64).reshape(-1, columns), lines)
+def make_table(path: Path, rows: Sequence[Sequence[float]], lines: Sequence[int], columns: int) -> NumberTable:
+    table = NumberTable(path, np.array(rows, np.float64).reshape(-1, columns), lines)
     table.require(np.abs(table.values) < LARGEST_VALUE, "a value is not a finite number")
     return table
 
 
-def read_table(path: Path, layout: str, optional: int = 0) -> Table:
+def read_table(path: Path, layout: str, optional: int = 0) -> NumberTable:
     """A comma-separated file whose columns `layout` names. The last `optional` may be absent and are not read."""
     most = layout.count(",") + 1
     columns = most - optional

@@ -14,14 +14,6 @@ OTHER = -2
 """In `Record.ignored_class`: an object of none of the data's classes, which VisDrone calls "others"."""
 
 
-def _no_boxes() -> np.ndarray:
-    return np.zeros((0, 4))
-
-
-def _no_labels() -> np.ndarray:
-    return np.zeros(0, np.int64)
-
-
 @dataclass(frozen=True, eq=False)
 class Record:
     """One image and its ground truth. Boxes are float64 xyxy in pixels, as annotated: some are empty or overhang.
@@ -43,10 +35,10 @@ class Record:
     path: Path | None
     width: int
     height: int
-    xyxy: np.ndarray = field(default_factory=_no_boxes)
-    class_id: np.ndarray = field(default_factory=_no_labels)
-    ignored: np.ndarray = field(default_factory=_no_boxes)
-    ignored_class: np.ndarray = field(default_factory=_no_labels)
+    xyxy: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
+    class_id: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    ignored: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
+    ignored_class: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     track_id: np.ndarray | None = None
     area: np.ndarray | None = None
     sequence: str | None = None

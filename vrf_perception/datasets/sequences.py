@@ -13,7 +13,7 @@ from vrf_perception.media.files import list_images
 
 
 @dataclass(frozen=True)
-class Rows:
+class SequenceRows:
     """The annotations of a whole sequence. `ignored` marks the rows that go to `Record.ignored`."""
 
     frame: np.ndarray
@@ -42,7 +42,7 @@ def frame_paths(folder: Path) -> dict[int, Path]:
     return dict(sorted(frames.items()))
 
 
-def sequence_records(folder: Path, rows: Rows | None) -> list[Record]:
+def sequence_records(folder: Path, rows: SequenceRows | None) -> list[Record]:
     frames = frame_paths(folder)
     size = image_size(next(iter(frames.values())))
     groups = {} if rows is None else rows_by_frame(rows.frame)

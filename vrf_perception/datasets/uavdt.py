@@ -7,7 +7,7 @@ import numpy as np
 
 from vrf_perception.datasets import files
 from vrf_perception.datasets.records import REGION, Dataset, to_xyxy
-from vrf_perception.datasets.sequences import Rows, sequence_records
+from vrf_perception.datasets.sequences import SequenceRows, sequence_records
 from vrf_perception.errors import DataError
 
 CLASSES = ("car", "truck", "bus")
@@ -40,7 +40,7 @@ def read(root: Path, sequences: list[Path]) -> Dataset:
     return Dataset(sequences[0].name if len(sequences) == 1 else root.name, "uavdt", CLASSES, records)
 
 
-def _rows(truth: Path, sequence: str) -> Rows:
+def _rows(truth: Path, sequence: str) -> SequenceRows:
     objects_file, regions_file = (files.child(truth, f"{sequence}_gt_{kind}.txt") for kind in ("whole", "ignore"))
     if not objects_file.is_file():
         raise DataError(f"{objects_file} is missing: unpack {TRUTH} beside {FRAMES}")
@@ -52,4 +52,4 @@ def _rows(truth: Path, sequence: str) -> Rows:
     class_id[: len(tables[0].values)] = tables[0].whole(8, "category", 1, len(CLASSES)) - 1
     track_id = np.concatenate([table.whole(1, "id", -1) for table in tables])
     xyxy = to_xyxy(np.concatenate([table.xywh(2) for table in tables]))
-    return Rows(frame, track_id, xyxy, class_id, class_id == REGION)
+    return SequenceRows(frame, track_id, xyxy, class_id, class_id == REGION)

@@ -7,7 +7,7 @@ import numpy as np
 
 from vrf_perception.datasets import files
 from vrf_perception.datasets.records import OTHER, REGION, Dataset, Record, to_xyxy
-from vrf_perception.datasets.sequences import Rows, sequence_records
+from vrf_perception.datasets.sequences import SequenceRows, sequence_records
 from vrf_perception.errors import DataError
 from vrf_perception.media.files import list_images
 
@@ -56,17 +56,17 @@ def read_sequences(root: Path, sequences: list[Path]) -> Dataset:
             if folder.name not in annotations:
                 raise DataError(f"{folder} has no annotations/{folder.name}.txt")
             table = files.read_table(annotations[folder.name], VIDEO_LAYOUT, optional=2)
-            rows = Rows(table.whole(0, "frame", 1), table.whole(1, "id", -1), *_parse(table, 2))
+            rows = SequenceRows(table.whole(0, "frame", 1), table.whole(1, "id", -1), *_parse(table, 2))
         records += sequence_records(folder, rows)
     name = sequences[0].name if len(sequences) == 1 else root.name
     return Dataset(name, "visdrone-video", CLASSES if annotations else (), records)
 
 
 def _annotations(root: Path) -> dict[str, Path]:
-    return files.files_by_stem(files.child(root, "annotations"), ".txt")
+    return files.text_files(files.child(root, "annotations"))
 
 
-def _parse(table: files.Table, column: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _parse(table: files.NumberTable, column: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Boxes, classes and which rows are ignored, from the six columns that start at `column`."""
     class_id = _CLASS_OF_CATEGORY[table.whole(column + 5, "category", 0, len(CLASSES) + 1)]
     counted = table.whole(column + 4, "score of a ground-truth box", 0, 1)

@@ -13,7 +13,7 @@ from vrf_perception.errors import DataError
 from vrf_perception.media.files import IMAGE_SUFFIXES
 
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names")
-MOST_CLASSES = 10_000
+MAX_CLASSES = 10_000
 OVERHANG = 0.1  # exporters let boxes pass the border a little; pixel coordinates are far beyond this
 
 
@@ -46,7 +46,7 @@ def read(name: str, sources: list[Path], config: Path | None) -> Dataset:
         width, height = files.image_size(path)
         if file := label_files(path.parent).get(path.stem):  # by YOLO's convention, an image without one is background
             table = _read_labels(file)
-            class_id = table.whole(0, "class", 0, (len(class_names) or MOST_CLASSES) - 1)
+            class_id = table.whole(0, "class", 0, (len(class_names) or MAX_CLASSES) - 1)
             xyxy = table.values[:, 1:] * (width, height, width, height)
             records.append(Record(record_name, path, width, height, xyxy, class_id))
         else:
@@ -57,7 +57,7 @@ def read(name: str, sources: list[Path], config: Path | None) -> Dataset:
     return Dataset(name, "yolo", class_names or tuple(map(str, range(count))), records)
 
 
-def _read_labels(path: Path) -> files.Table:
+def _read_labels(path: Path) -> files.NumberTable:
     """Rows of class and normalised xyxy. A polygon, as segmentation exports hold, gives the box around it."""
     rows, lines = [], []
     for number, line in files.numbered_lines(path):
@@ -89,7 +89,7 @@ def _label_files(images: Path) -> dict[str, Path]:
         folders[:0] = [files.child(top.parent, name) / images.relative_to(top) for name in ("labels", "annotations")]
     stems = {path.stem for path in files.entries(images) if path.suffix.lower() in IMAGE_SUFFIXES}
     for folder in folders:
-        labels = files.files_by_stem(folder, ".txt")
+        labels = files.text_files(folder)
         if labels.keys() & stems:
             return labels
     return {}

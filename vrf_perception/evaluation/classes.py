@@ -44,7 +44,7 @@ class Criteria:
         return dataclasses.replace(dataset, records=records)
 
 
-EVERYTHING = Criteria()
+EVERYTHING = Criteria()  # every class, down to the evaluation threshold
 
 
 class ClassMap:

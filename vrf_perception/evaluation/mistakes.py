@@ -1,4 +1,4 @@
-"""What goes wrong at one threshold: the view of a user who takes each box under its best class."""
+"""Error analysis at one threshold: missed objects, false boxes and confused classes."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import numpy as np
 from vrf_perception.datasets.records import Dataset, Record
 from vrf_perception.detections import box_area
 from vrf_perception.evaluation.protocols.matching import Overlaps
-from vrf_perception.evaluation.protocols.regions import outside
+from vrf_perception.evaluation.protocols.visdrone import outside
 from vrf_perception.evaluation.results import Results
 
 SIZE_EDGES = (8, 16, 32, 64, 96)

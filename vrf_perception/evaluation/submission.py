@@ -19,7 +19,7 @@ def read_results(folder: Path, dataset: Dataset) -> list[Results]:
     """Categories count the data's classes from 1. Rows keep their order, on which VisDrone's cap depends."""
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder of results")
-    present = files.files_by_stem(folder, ".txt")
+    present = files.text_files(folder)
     results = []
     for name, group in itertools.groupby(dataset, _file_stem):
         if name not in present:
@@ -52,7 +52,7 @@ def _file_stem(record: Record) -> str:
     return (record.sequence or record.name).replace("/", "_")
 
 
-def _rows(table: files.Table, column: int, dataset: Dataset) -> Results:
+def _rows(table: files.NumberTable, column: int, dataset: Dataset) -> Results:
     classes = len(dataset.class_names)
     category = table.whole(column + 5, "category", 0, classes + 1)  # the ends are VisDrone's "ignored" and "others"
     class_id = np.where(category > classes, -1, category - 1)

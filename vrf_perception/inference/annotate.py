@@ -13,7 +13,7 @@ from vrf_perception.errors import ConfigError
 from vrf_perception.files import require_new
 from vrf_perception.inference.detector import Detector
 from vrf_perception.media.drawing import draw_detections
-from vrf_perception.media.files import IMAGE_SUFFIXES, Frame, FrameSource, VideoWriter, with_results, write_image
+from vrf_perception.media.files import IMAGE_SUFFIXES, FrameSource, SourceFrame, VideoWriter, with_results, write_image
 
 
 def output_paths(source: FrameSource, output: Path) -> list[Path]:
@@ -32,7 +32,7 @@ def output_paths(source: FrameSource, output: Path) -> list[Path]:
     return paths
 
 
-def json_line(frame: Frame, found: Detections, class_names: Sequence[str]) -> str:
+def json_line(frame: SourceFrame, found: Detections, class_names: Sequence[str]) -> str:
     boxes, scores = found.xyxy.astype(float).round(2).tolist(), found.confidence.astype(float).round(4).tolist()
     objects = [
         {"class": class_names[index], "class_id": index, "score": score, "xyxy": box}

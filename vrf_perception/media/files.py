@@ -74,7 +74,7 @@ def with_results(
     return ((waiting.popleft(), result) for result in stream(remembered()))
 
 
-class Frame(NamedTuple):
+class SourceFrame(NamedTuple):
     name: str  # of the file
     index: int  # type: ignore[assignment]  # from 0
     bgr: np.ndarray
@@ -107,23 +107,23 @@ class FrameSource:
             if not self.images:
                 raise DataError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES)}); subfolders are not searched")
 
-    def __iter__(self) -> Iterator[Frame]:
+    def __iter__(self) -> Iterator[SourceFrame]:
         return read_ahead(self._video_frames() if self.is_video else self._image_frames())
 
-    def _image_frames(self) -> Iterator[Frame]:
+    def _image_frames(self) -> Iterator[SourceFrame]:
         for index, path in enumerate(self.images):
             try:
-                yield Frame(path.name, index, read_image(path))
+                yield SourceFrame(path.name, index, read_image(path))
             except DataError as error:
                 if self._on_error is None:
                     raise
                 self._on_error(error)
 
-    def _video_frames(self) -> Iterator[Frame]:
+    def _video_frames(self) -> Iterator[SourceFrame]:
         video, index = self._open_video(), 0
         try:
             while (bgr := video.read()[1]) is not None:
-                yield Frame(self.path.name, index, bgr)
+                yield SourceFrame(self.path.name, index, bgr)
                 index += 1
         finally:
             video.release()

@@ -13,7 +13,7 @@ from vrf_perception.simulation.render import car_vertices, project, render
 from vrf_perception.simulation.traffic import Traffic
 
 FIELD_OF_VIEW = np.radians(70)  # along the long side
-GROUND_SPEED = 6.0
+GROUND_SPEED = 6.0  # m/s
 _CIRCUIT_CENTRE, _CIRCUIT_RADIUS = np.array([15.0, 45.0]), 45.0
 _LEVEL_CAMERA = np.array([[0.0, 0.0, 1.0], [-1.0, 0.0, 0.0], [0.0, -1.0, 0.0]])  # optical axes in the body's
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from vrf_perception.simulation import town
 
-SPEED = 8.0
+SPEED = 8.0  # m/s
 EXTENT = 6 * town.BLOCK  # cars fill this far from the origin; one that drives out comes back in as a new car
 _HEADWAY = town.BLOCK / 2
 _PAINTS = np.array(

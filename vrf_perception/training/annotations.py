@@ -1,4 +1,4 @@
-"""Every image's boxes in one table, and what they say about which images to draw and to turn."""
+"""All training boxes in one table, used to sample rare classes and to tell top-down images from oblique ones."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,8 @@ import numpy as np
 from vrf_perception.datasets.records import REGION, Record
 from vrf_perception.evaluation.protocols import matching
 
-TOP_DOWN_OBJECTS = 8
-TOP_DOWN_GROWTH = 0.3
+TOP_DOWN_OBJECTS = 8  # the fewest objects from which perspective is estimated
+TOP_DOWN_GROWTH = 0.3  # the largest change of log size, from top to bottom, in a top-down image
 
 
 class Annotations:

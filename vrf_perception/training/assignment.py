@@ -1,4 +1,8 @@
-"""Which prediction answers for which object. Shapes are fixed, and nothing is read back to the host."""
+"""Label assignment: which predictions are trained on which object.
+
+B is the batch size, G the padded number of objects, A the number of cells (anchors), Q of queries and C of classes.
+Boxes are xyxy in pixels of the canvas. Shapes are fixed and nothing is read back to the host, as a CUDA graph requires.
+"""
 
 from typing import NamedTuple
 
@@ -6,24 +10,24 @@ import torch
 from torch import Tensor
 
 from vrf_perception.networks.grid import STRIDES, cell_centres
-from vrf_perception.training.batch import Targets
+from vrf_perception.training.batch import BatchTargets
 
-NEIGHBOURHOOD = 5
-LEAST_REACH = 6  # pixels, so that the tiniest object still contains the centre of a cell
-MATCHING_ROUNDS = 4
-LEAST_OVERLAP = 0.05
+NEIGHBOURHOOD = 5  # side, in cells, of the square of candidates round an object's centre
+MIN_HALF_SIZE = 6  # pixels; smaller objects are widened to this, so that each contains the centre of a cell
+MATCHING_ROUNDS = 4  # of one-to-one matching; an object that is still unpaired after them gets no query
+MIN_IOU = 0.05  # a query that overlaps an object less cannot be matched to it
 
 
 class Assignment(NamedTuple):
-    """Arrays [B, G, K]: each object's K predictions, whether it got them, and the score that each should give."""
+    """Up to K predictions for each object."""
 
-    row: Tensor
-    won: Tensor
-    quality: Tensor
+    row: Tensor  # [B, G, K] indices of the candidate cells or queries
+    won: Tensor  # [B, G, K] whether the candidate is assigned to this object
+    quality: Tensor  # [B, G, K] the target for the candidate's class score, in 0..1
 
 
-def overlap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """IoU and generalized IoU of boxes that broadcast. Those of `a` may be inside out."""
+def iou_and_giou(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """IoU and generalized IoU of boxes that broadcast. Those of `a` may have a negative width or height."""
 
     def area(low: Tensor, high: Tensor) -> Tensor:
         size = (high - low).clamp(min=0)
@@ -37,20 +41,20 @@ def overlap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def pick(values: Tensor, rows: Tensor) -> Tensor:
-    """values [B, A, ...] at rows [B, ...]."""
+    """Batched indexing: for each image, the entries of values [B, A, ...] at its rows [B, ...]."""
     image = torch.arange(len(rows), device=rows.device).view(-1, *[1] * (rows.dim() - 1))
     return values.flatten(0, 1).index_select(0, (image * values.shape[1] + rows).flatten()).unflatten(0, rows.shape)
 
 
 def own_logit(logits: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
-    """[B, G, K] what each of an object's predictions says of that object's class."""
+    """[B, G, K] the logit of each object's class, from logits [B, A, C] at rows [B, G, K] and labels [B, G]."""
     return pick(logits.flatten(1), rows * logits.shape[-1] + labels[..., None])
 
 
-def nearby_cells(targets: Targets) -> tuple[Tensor, Tensor]:
+def nearby_cells(targets: BatchTargets) -> tuple[Tensor, Tensor]:
     """The 5x5 cells round each object on each level, as rows [B, G, 75], and which of them lie inside it."""
     low, high = targets.boxes[:, :, None].split(2, -1)
-    centre, reach = (low + high) / 2, ((high - low) / 2).clamp(min=LEAST_REACH)
+    centre, half_size = (low + high) / 2, ((high - low) / 2).clamp(min=MIN_HALF_SIZE)
     around = cell_centres(NEIGHBOURHOOD, NEIGHBOURHOOD, centre.device) - NEIGHBOURHOOD / 2
     rows, inside, start = [], [], 0
     for stride in STRIDES:
@@ -58,40 +62,63 @@ def nearby_cells(targets: Targets) -> tuple[Tensor, Tensor]:
         cell = (centre / stride).floor() + around
         x, y = cell.long().unbind(-1)
         exists = (x >= 0) & (x < width) & (y >= 0) & (y < height)
-        inside.append((((cell + 0.5) * stride - centre).abs() < reach).all(-1) & exists)
+        inside.append((((cell + 0.5) * stride - centre).abs() < half_size).all(-1) & exists)
         rows.append(start + (y * width + x) % (width * height))
         start += width * height
     return torch.cat(rows, 2), torch.cat(inside, 2) & targets.valid[..., None]
 
 
 @torch.no_grad()
-def task_aligned(logits: Tensor, boxes: Tensor, targets: Targets, top: int, power: float) -> Assignment:
-    """Each object takes its `top` cells by sqrt(score) * IoU ** power. A contested cell goes to the higher IoU."""
+def task_aligned(logits: Tensor, boxes: Tensor, targets: BatchTargets, top: int, power: float) -> Assignment:
+    """Task-aligned assignment (TOOD): each object takes the `top` cells that classify and locate it best.
+
+    Args:
+        logits: [B, A, C] class logits of every cell.
+        boxes: [B, A, 4] the box that each cell predicts.
+        top: K, the number of cells an object may take.
+        power: the exponent of the IoU in the alignment metric.
+    """
     rows, inside = nearby_cells(targets)
-    iou = overlap(pick(boxes, rows), targets.boxes[:, :, None])[0]
+    # Localization term [B, G, 75]: the IoU of each candidate's box with the object.
+    iou = iou_and_giou(pick(boxes, rows), targets.boxes[:, :, None])[0]
+    # Classification term [B, G, 75]: each candidate's probability for the object's class.
     score = own_logit(logits, rows, targets.labels).sigmoid()
+    # Alignment metric: score^0.5 * IoU^power, and 0 for a cell outside the object.
     alignment, best = ((score + 1e-6).sqrt() * (iou + 1e-3) ** power * inside).topk(top)
     rows, iou = rows.gather(2, best), iou.gather(2, best)
 
-    # The object's number breaks ties: two winners of one cell would ask for a score above 1, a loss without a floor.
+    # A cell that several objects chose goes to the one with the highest IoU. The object's index breaks ties,
+    # since two objects on one cell could add up to a target above 1, for which the loss has no lower bound.
     number = torch.arange(rows.shape[1], device=rows.device)[:, None]
     claim = (((iou * 2**16).long() * rows.shape[1] + number + 1) * (alignment > 0)).flatten(1)
     highest = torch.zeros_like(logits[..., 0], dtype=claim.dtype).scatter_reduce(1, rows.flatten(1), claim, "amax")
     won = (alignment > 0) & (claim == highest.gather(1, rows.flatten(1))).view_as(alignment)
     alignment = alignment * won
+    # The score target is the alignment, scaled so that an object's best cell is asked for the object's best IoU.
     quality = alignment / alignment.amax(-1, keepdim=True).clamp(min=1e-30) * (iou * won).amax(-1, keepdim=True)
     return Assignment(rows, won, quality)
 
 
 @torch.no_grad()
-def one_to_one(logits: Tensor, boxes: Tensor, targets: Targets) -> Assignment:
-    """Pairs objects and queries that are each other's best, in rounds.
+def one_to_one(logits: Tensor, boxes: Tensor, targets: BatchTargets) -> Assignment:
+    """Greedy bipartite matching: each round pairs the objects and queries that are each other's best.
 
-    The Hungarian method needs the host. Small objects overlap few queries, so these rounds come close to its optimum.
+    It replaces DETR's Hungarian matcher, which runs on the host. A small object overlaps few queries, so a few rounds
+    come close to the optimum.
+
+    Args:
+        logits: [B, Q, C] class logits of every query.
+        boxes: [B, Q, 4] the box that each query predicts.
+
+    Returns:
+        An assignment with K = 1, whose quality is the IoU.
     """
-    iou = overlap(boxes[:, None], targets.boxes[:, :, None])[0]  # [B, G, Q]
+    # Localization term [B, G, Q]: the IoU of each query's box with each object.
+    iou = iou_and_giou(boxes[:, None], targets.boxes[:, :, None])[0]
+    # Classification term [B, G, Q]: each query's probability for each object's class.
     score = logits.sigmoid().transpose(1, 2).gather(1, targets.labels[..., None].expand_as(iou))
-    fit = (score + 1e-6).sqrt() * iou**1.5 * ((iou > LEAST_OVERLAP) & targets.valid[..., None])
+    # Matching quality, the negative of a cost: score^0.5 * IoU^1.5, and 0 for padding and for distant queries.
+    fit = (score + 1e-6).sqrt() * iou**1.5 * ((iou > MIN_IOU) & targets.valid[..., None])
     rows, won = torch.zeros_like(targets.labels), torch.zeros_like(targets.valid)
     objects = torch.arange(rows.shape[1], device=rows.device)
     for _ in range(MATCHING_ROUNDS):

@@ -1,6 +1,7 @@
-"""Contrastive denoising: extra queries, made from the true boxes, whose right answer needs no matching.
+"""Contrastive denoising: extra queries, made from the true boxes, whose targets are known without matching.
 
-The first half are moved a little and must return to their object. The second half are moved far and must be refused.
+The first half (positives) get little noise and must predict their object. The second half (negatives) get more and
+must predict background.
 """
 
 import torch
@@ -10,17 +11,18 @@ from vrf_perception.networks.decoder import QUERIES, ExtraQueries
 from vrf_perception.networks.grid import STRIDES
 from vrf_perception.networks.vrf_detr import WIDTH
 from vrf_perception.training.assignment import pick
-from vrf_perception.training.batch import Targets
+from vrf_perception.training.batch import BatchTargets
 
 EDGE_NOISE = 0.25  # of the box's size: at most this for a near query, up to twice this for a far one
-LABEL_NOISE = 0.25
-LEAST_SIZE = 2
+LABEL_NOISE = 0.25  # the chance that a query gets a random class
+MIN_SIZE = 2  # pixels, since noise can collapse a box
 
 
-def denoising_targets(targets: Targets, pairs: int) -> Targets:
+def denoising_targets(targets: BatchTargets, pairs: int) -> BatchTargets:
     """The object of each pair of queries: a canvas's objects, over and over."""
     rows = torch.arange(pairs, device=targets.valid.device) % targets.valid.sum(1, keepdim=True).clamp(min=1)
-    return Targets(pick(targets.boxes, rows), pick(targets.labels, rows), pick(targets.valid, rows), targets.ignored)
+    boxes, labels, valid = (pick(part, rows) for part in targets[:3])
+    return BatchTargets(boxes, labels, valid, targets.ignored)
 
 
 class Denoiser(nn.Module):
@@ -28,7 +30,7 @@ class Denoiser(nn.Module):
         super().__init__()
         self.labels = nn.Parameter(torch.randn(classes, WIDTH))
 
-    def forward(self, targets: Targets, noise: Tensor) -> ExtraQueries:
+    def forward(self, targets: BatchTargets, noise: Tensor) -> ExtraQueries:
         pairs = noise.shape[1] // 2
         boxes, labels, _, _ = denoising_targets(targets, pairs)
         boxes, labels = boxes.repeat(1, 2, 1), labels.repeat(1, 2)
@@ -40,12 +42,13 @@ class Denoiser(nn.Module):
         any_label = (noise[..., 5] * len(self.labels)).long() % len(self.labels)
         labels = torch.where(noise[..., 4] < LABEL_NOISE, any_label, labels)
 
-        # A group holds each object once. Everyone sees the selected queries, and only a group sees itself.
+        # Attention mask. A denoising group holds each object once. Every query may attend to the selected queries
+        # (group 0), but a denoising query can be attended to only from its own group.
         width, height = targets.canvas
         selected = min(QUERIES, sum((width // stride) * (height // stride) for stride in STRIDES))
         group = 1 + number % pairs // targets.valid.sum(1, keepdim=True).clamp(min=1)
         group = torch.cat((group.new_zeros(len(group), selected), group), 1)
         allowed = (group[:, :, None] == group[:, None]) | (group[:, None] == 0)
-        centre, size = (boxes[..., :2] + boxes[..., 2:]) / 2, (boxes[..., 2:] - boxes[..., :2]).clamp(min=LEAST_SIZE)
+        centre, size = (boxes[..., :2] + boxes[..., 2:]) / 2, (boxes[..., 2:] - boxes[..., :2]).clamp(min=MIN_SIZE)
         content = pick(self.labels[None], labels.view(1, -1)).view(*labels.shape, WIDTH)
         return ExtraQueries(content, centre, size, allowed[:, None])

@@ -41,17 +41,17 @@ class Teacher:
             return [_standardised(tokens(F.avg_pool2d(level, self.zoom))) for level in levels]
 
 
-class Imitation(nn.Module):
-    """One minus the correlation of each of the teacher's channels with a linear reading of the student's."""
+class DistillationLoss(nn.Module):
+    """One minus the correlation of each of the teacher's channels with a linear projection of the student's."""
 
     def __init__(self, student_width: int, teacher_width: int) -> None:
         super().__init__()
         self.readers = nn.ModuleList(nn.Linear(student_width, teacher_width, bias=False) for _ in range(3))
 
-    def forward(self, levels: Sequence[Tensor], taught: Sequence[Tensor]) -> Tensor:
+    def forward(self, levels: Sequence[Tensor], teacher_features: Sequence[Tensor]) -> Tensor:
         correlations = [
             (_standardised(read(tokens(level[: len(wanted)]))) * wanted).mean()
-            for read, level, wanted in zip(self.readers, levels, taught, strict=True)
+            for read, level, wanted in zip(self.readers, levels, teacher_features, strict=True)
         ]
         return 1 - torch.stack(correlations).mean()
 

@@ -6,33 +6,33 @@ from torch import Tensor
 
 from vrf_perception.networks.ddh import BINS
 from vrf_perception.networks.grid import STRIDES, anchors
-from vrf_perception.training.assignment import Assignment, one_to_one, overlap, own_logit, pick, task_aligned
-from vrf_perception.training.batch import Targets
+from vrf_perception.training.assignment import Assignment, iou_and_giou, one_to_one, own_logit, pick, task_aligned
+from vrf_perception.training.batch import BatchTargets
 from vrf_perception.training.denoising import denoising_targets
 from vrf_perception.training.recipe import Recipe
 
-FOCUS = 1.5
-FEWEST_OBJECTS = 10  # the least divisor, so that a nearly empty batch does not make a huge step
+FOCAL_GAMMA = 1.5  # exponent of the matchability-aware loss (DEIM)
+MIN_OBJECTS = 10  # lower bound of a loss's divisor, so that a nearly empty batch does not make a huge step
 
 Terms = dict[str, Tensor]
 
 
-def yolo_losses(outputs: Terms, targets: Targets, recipe: Recipe) -> Terms:
+def yolo_losses(outputs: Terms, targets: BatchTargets, recipe: Recipe) -> Terms:
     return _one_to_many(outputs["logits"], outputs["boxes"], outputs["bins"], targets, recipe)
 
 
-def detr_losses(outputs: Terms, targets: Targets, recipe: Recipe) -> Terms:
+def detr_losses(outputs: Terms, targets: BatchTargets, recipe: Recipe) -> Terms:
     """Dense supervision of every cell, one proposal an object, and each layer's matched and denoising queries."""
     dense = _one_to_many(outputs["dense_logits"], outputs["proposal_boxes"], None, targets, recipe)
     terms = {f"dense_{name}": term for name, term in dense.items()}
-    count = targets.valid.sum().clamp(min=FEWEST_OBJECTS)
+    count = targets.valid.sum().clamp(min=MIN_OBJECTS)
     proposals = task_aligned(outputs["proposal_logits"], outputs["proposal_boxes"], targets, top=1, power=2)
     labelled = _labelled_at(_cells(targets)[0].expand(len(targets.valid), -1, -1), targets)
     terms["proposal"] = _matchability(outputs["proposal_logits"], proposals, targets.labels, labelled) / count
 
     layers, noised = len(outputs["layer_logits"]), 2 * recipe.denoising_pairs
     logits, boxes = outputs["layer_logits"].flatten(0, 1), outputs["layer_boxes"].flatten(0, 1)
-    targets = Targets(*(torch.cat([part] * layers) for part in targets))
+    targets = BatchTargets(*(torch.cat([part] * layers) for part in targets))
     labelled = _labelled_at((boxes[..., :2] + boxes[..., 2:]).detach() / 2, targets)
     own = logits.shape[1] - noised
     matches = one_to_one(logits[:, :own], boxes[:, :own], targets)
@@ -42,60 +42,60 @@ def detr_losses(outputs: Terms, targets: Targets, recipe: Recipe) -> Terms:
         targets = denoising_targets(targets, recipe.denoising_pairs)
         logits, boxes = logits[:, own:], boxes[:, own:]
         rows = torch.arange(noised // 2, device=logits.device).expand_as(targets.labels)[..., None]
-        iou = overlap(boxes[:, : noised // 2].detach(), targets.boxes)[0]
+        iou = iou_and_giou(boxes[:, : noised // 2].detach(), targets.boxes)[0]
         known = Assignment(rows, targets.valid[..., None], iou[..., None])
         labelled = labelled[:, own:] & targets.valid.repeat(1, 2)
-        count = (targets.valid.sum() / layers).clamp(min=FEWEST_OBJECTS)
+        count = (targets.valid.sum() / layers).clamp(min=MIN_OBJECTS)
         terms["denoising_class"] = _matchability(logits, known, targets.labels, labelled) / count
         terms["denoising_box"] = _box_error(boxes, known, targets) / count
     return terms
 
 
-def _one_to_many(logits: Tensor, boxes: Tensor, bins: Tensor | None, targets: Targets, recipe: Recipe) -> Terms:
+def _one_to_many(logits: Tensor, boxes: Tensor, bins: Tensor | None, targets: BatchTargets, recipe: Recipe) -> Terms:
     """Task-aligned cross-entropy and GIoU, and distribution focal loss where there are bins."""
     assigned = task_aligned(logits, boxes, targets, top=10, power=6)
     rows, _, quality = assigned
     centres, strides = _cells(targets)
     wanted = targets.boxes[:, :, None]
-    total = quality.sum().clamp(min=FEWEST_OBJECTS)
+    total = quality.sum().clamp(min=MIN_OBJECTS)
     counted = _counted(_labelled_at(centres.expand(len(logits), -1, -1), targets), assigned)
     entropy = (F.softplus(logits) * counted).sum() - (quality * own_logit(logits, rows, targets.labels)).sum()
-    misfit = ((1 - overlap(pick(boxes, rows), wanted)[1]) * quality).sum()
-    terms = {"class": recipe.class_gain * entropy / total, "box": recipe.box_gain * misfit / total}
+    giou_loss = ((1 - iou_and_giou(pick(boxes, rows), wanted)[1]) * quality).sum()
+    terms = {"class": recipe.class_gain * entropy / total, "box": recipe.box_gain * giou_loss / total}
     if bins is not None:
         reach = torch.cat((centres[rows] - wanted[..., :2], wanted[..., 2:] - centres[rows]), -1) / strides[rows]
         place = (reach + 1).clamp(0, BINS - 1)[..., None]  # bin i stands for i - 1 strides
         shares = (1 - (place - torch.arange(BINS, device=bins.device)).abs()).clamp(min=0)
-        surprise = -(pick(bins, rows).log_softmax(-1) * shares).sum(-1).mean(-1)
-        terms["distribution"] = recipe.distribution_gain * (surprise * quality).sum() / total
+        cross_entropy = -(pick(bins, rows).log_softmax(-1) * shares).sum(-1).mean(-1)
+        terms["distribution"] = recipe.distribution_gain * (cross_entropy * quality).sum() / total
     return terms
 
 
 def _matchability(logits: Tensor, assigned: Assignment, labels: Tensor, labelled: Tensor) -> Tensor:
-    """Summed class loss: a matched score is drawn to IoU ** FOCUS, and the others to 0 with a focal weight."""
+    """Summed class loss: a matched score is drawn to IoU ** FOCAL_GAMMA, and the others to 0 with a focal weight."""
 
     def background(x: Tensor) -> Tensor:
-        return x.detach().sigmoid() ** FOCUS * F.softplus(x)
+        return x.detach().sigmoid() ** FOCAL_GAMMA * F.softplus(x)
 
     own = own_logit(logits, assigned.row, labels)
-    matched = F.softplus(own) - assigned.quality**FOCUS * own - background(own)
+    matched = F.softplus(own) - assigned.quality**FOCAL_GAMMA * own - background(own)
     return (background(logits) * _counted(labelled, assigned)).sum() + (matched * assigned.won).sum()
 
 
-def _box_error(boxes: Tensor, assigned: Assignment, targets: Targets) -> Tensor:
+def _box_error(boxes: Tensor, assigned: Assignment, targets: BatchTargets) -> Tensor:
     """Summed GIoU loss, plus the edges' distances in units of the object's size."""
     boxes, wanted = pick(boxes, assigned.row[..., 0]), targets.boxes
     size = (wanted[..., 2:] - wanted[..., :2]).repeat(1, 1, 2) + STRIDES[0]
-    error = 1 - overlap(boxes, wanted)[1] + ((boxes - wanted).abs() / size).sum(-1) / 4
+    error = 1 - iou_and_giou(boxes, wanted)[1] + ((boxes - wanted).abs() / size).sum(-1) / 4
     return (error * assigned.won[..., 0]).sum()
 
 
-def _cells(targets: Targets) -> tuple[Tensor, Tensor]:
+def _cells(targets: BatchTargets) -> tuple[Tensor, Tensor]:
     width, height = targets.canvas
     return anchors([(height // stride, width // stride) for stride in STRIDES], targets.boxes.device)
 
 
-def _labelled_at(xy: Tensor, targets: Targets) -> Tensor:
+def _labelled_at(xy: Tensor, targets: BatchTargets) -> Tensor:
     """[B, N] whether each point lies outside the ignored areas."""
     _, height, width = targets.ignored.shape
     x, y = (xy / STRIDES[0]).long().unbind(-1)
@@ -103,7 +103,7 @@ def _labelled_at(xy: Tensor, targets: Targets) -> Tensor:
 
 
 def _counted(labelled: Tensor, assigned: Assignment) -> Tensor:
-    """[B, N, 1] the predictions whose scores are judged: those on labelled ground, and those given to an object."""
+    """[B, N, 1] the predictions that add to the class loss: those outside ignored areas, and the assigned ones."""
     return labelled.float().scatter_reduce(1, assigned.row.flatten(1), assigned.won.flatten(1).float(), "amax")[
         ..., None
     ]

@@ -9,7 +9,7 @@ from vrf_perception.errors import ConfigError
 from vrf_perception.inference.devices import DTYPES
 from vrf_perception.settings.validators import Validated, number, one_of, setting, text
 
-MEMORY_SHARE = 1 / 3
+MEMORY_SHARE = 1 / 3  # of the device's memory, for the image cache; the step needs the rest
 
 
 def has_bf16(device: torch.device) -> bool:

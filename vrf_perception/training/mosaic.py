@@ -11,11 +11,11 @@ from vrf_perception.datasets.records import REGION
 from vrf_perception.evaluation.protocols.matching import places
 from vrf_perception.networks.grid import STRIDES
 from vrf_perception.training.annotations import Annotations, looks_top_down
-from vrf_perception.training.bank import Bank
-from vrf_perception.training.batch import Batch, Layout, Targets
+from vrf_perception.training.batch import Batch, BatchTargets, MosaicLayout
+from vrf_perception.training.image_cache import ImageCache
 from vrf_perception.training.recipe import Recipe
 
-LEAST_VISIBLE = 0.3  # of an object's area; a smaller remnant is background
+MIN_VISIBLE = 0.3  # of an object's area; a smaller remnant is background
 IS_SECOND = np.array([[0, 0], [1, 0], [0, 1], [1, 1]], bool)  # for each tile, along x and y
 
 
@@ -30,15 +30,15 @@ class Tiles(NamedTuple):
 
 
 class Mosaic:
-    """The first tile of each canvas follows the epoch's order. The other three are drawn from what the bank holds."""
+    """The first tile of each canvas follows the epoch's order. The other three are drawn from the image cache."""
 
-    def __init__(self, bank: Bank, recipe: Recipe, seed: Sequence[int]) -> None:
-        self.bank, self.recipe, self.seed = bank, recipe, seed
+    def __init__(self, cache: ImageCache, recipe: Recipe, seed: Sequence[int]) -> None:
+        self.cache, self.recipe, self.seed = cache, recipe, seed
         self.canvas = np.array(recipe.canvas_size)
-        self.annotations = Annotations(bank.records, recipe.ignored_regions == "skip")
-        self.turn_chance = np.full(len(bank.records), recipe.turn)
+        self.annotations = Annotations(cache.records, recipe.ignored_regions == "skip")
+        self.turn_chance = np.full(len(cache.records), recipe.turn)
         if recipe.turn_top_down > recipe.turn:
-            self.turn_chance[[looks_top_down(record) for record in bank.records]] = recipe.turn_top_down
+            self.turn_chance[[looks_top_down(record) for record in cache.records]] = recipe.turn_top_down
         tiles = (4 if recipe.mosaic else 1) * (2 if recipe.mixup else 1)
         self.capacity = int(np.clip(tiles * self.annotations.counts.max(), 1, recipe.max_objects))
 
@@ -47,14 +47,14 @@ class Mosaic:
         recipe, count = self.recipe, self.recipe.batch
         rng = np.random.default_rng([1, step, *self.seed])
         calm = done > 1 - recipe.calm_share
-        slots, aim = self._draw_images(self.bank.advance(step, count), rng)
-        images = self.bank.held[slots]
+        slots, aim = self._draw_images(self.cache.advance(step, count), rng)
+        images = self.cache.held[slots]
         tiles = self._place(images, aim, 0.0 if calm else recipe.mosaic, rng)
         mixed = rng.random(count) < (0 if calm or count == 1 else recipe.mixup)
 
-        stored = self.bank.sizes[images]
+        stored = self.cache.sizes[images]
         scale = tiles.extent / _swapped(stored, tiles.turned)
-        layout = Layout(
+        layout = MosaicLayout(
             torch.from_numpy(slots),
             _floats(tiles.high[:, 0]),
             _floats(np.concatenate((tiles.origin, scale, stored, tiles.turned), -1)),
@@ -66,12 +66,12 @@ class Mosaic:
 
     def _draw_images(self, first: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Slots [B, 4], and the point [B, 4, 2] of each image that must be in view; NaN where any will do."""
-        slots = rng.integers(len(self.bank.held), size=(len(first), 4))
+        slots = rng.integers(len(self.cache.held), size=(len(first), 4))
         slots[:, 0] = first
         aim = np.full((*slots.shape, 2), np.nan)
         aimed = rng.random(slots.shape) < self.recipe.rare_classes * (np.arange(4) > 0)
         if aimed.any():
-            slots[aimed], aim[aimed] = self.annotations.draw_rare(self.bank.held, int(aimed.sum()), rng)
+            slots[aimed], aim[aimed] = self.annotations.draw_rare(self.cache.held, int(aimed.sum()), rng)
         return slots, aim
 
     def _place(self, images: np.ndarray, aim: np.ndarray, mosaic: float, rng: np.random.Generator) -> Tiles:
@@ -84,7 +84,7 @@ class Mosaic:
         turned = free & (rng.random(free.shape) < 0.5)
         mirrored = rng.random((count, 4, 2)) < np.where(free, 0.5, (recipe.flip, 0))
 
-        size = _swapped(self.bank.sizes[images], turned)
+        size = _swapped(self.cache.sizes[images], turned)
         zoom = recipe.zoom[0] * (recipe.zoom[1] / recipe.zoom[0]) ** rng.random((count, 1, 1))
         zoom = zoom * _factors(0.2 * mosaic, (count, 4, 1), rng) * _factors(0.08 * mosaic, (count, 4, 2), rng)
         extent = size / size.max(-1, keepdims=True) * recipe.resolution * zoom
@@ -95,7 +95,7 @@ class Mosaic:
         origin = origin.clip(np.minimum(low, high - extent), np.maximum(low, high - extent))
         return Tiles(low, high, origin + mirrored * extent, np.where(mirrored, -extent, extent), turned)
 
-    def _targets(self, images: np.ndarray, tiles: Tiles, mixed: np.ndarray, rng: np.random.Generator) -> Targets:
+    def _targets(self, images: np.ndarray, tiles: Tiles, mixed: np.ndarray, rng: np.random.Generator) -> BatchTargets:
         count = len(images)
         rows, tile = self.annotations.rows(images.ravel())
         low, high, origin, extent, turned = (part.reshape(4 * count, -1).take(tile, 0) for part in tiles)
@@ -103,7 +103,7 @@ class Mosaic:
         a, b = (origin + extent * _swapped(corner, turned) for corner in (boxes[:, :2], boxes[:, 2:]))
         first, last = np.minimum(a, b).clip(low, high), np.maximum(a, b).clip(low, high)
         (width, height), (full_width, full_height) = (last - first).T, np.abs(b - a).T
-        visible = (width * height > LEAST_VISIBLE * full_width * full_height) | (labels == REGION)
+        visible = (width * height > MIN_VISIBLE * full_width * full_height) | (labels == REGION)
         kept = np.flatnonzero(visible & (width > 1) & (height > 1))
 
         canvas = tile[kept] // 4
@@ -113,8 +113,8 @@ class Mosaic:
         kept, canvas = kept[order], canvas[order]
         return self._padded(np.concatenate((first[kept], last[kept]), 1), labels[kept], canvas, count)
 
-    def _padded(self, boxes: np.ndarray, labels: np.ndarray, canvas: np.ndarray, count: int) -> Targets:
-        """Objects beyond the capacity become ignored areas: the network is not told that they are background."""
+    def _padded(self, boxes: np.ndarray, labels: np.ndarray, canvas: np.ndarray, count: int) -> BatchTargets:
+        """Objects beyond the capacity become ignored areas, so that they are not trained as background."""
         place = places(canvas)
         taught = (labels != REGION) & (place < self.capacity)
         table = np.zeros((count, self.capacity, 6), np.float32)
@@ -125,7 +125,9 @@ class Mosaic:
         for index, left, top, right, bottom in spans.tolist():
             ignored[index, top:bottom, left:right] = True
         padded = torch.from_numpy(table)
-        return Targets(padded[..., :4].contiguous(), padded[..., 4].long(), padded[..., 5] > 0, torch.tensor(ignored))
+        return BatchTargets(
+            padded[..., :4].contiguous(), padded[..., 4].long(), padded[..., 5] > 0, torch.tensor(ignored)
+        )
 
 
 def _colours(count: int, amount: float, rng: np.random.Generator) -> np.ndarray:

@@ -11,13 +11,13 @@ from vrf_perception.networks.blocks import Conv
 from vrf_perception.training.machine import has_bf16
 from vrf_perception.training.recipe import Recipe
 
-GRADIENT_LIMIT = 10.0
-SECOND_MOMENTUM = 0.99
-NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
-NARROWEST_MATRIX = 16
-STEERING = ("offsets", "cross.weights")  # these move sampling points, and run away at the common rate
+GRADIENT_LIMIT = 10.0  # the norm to which the whole gradient is clipped
+SECOND_MOMENTUM = 0.99  # AdamW's beta2
+NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's published coefficients
+NARROWEST_MATRIX = 16  # a matrix with fewer rows or columns goes to AdamW
+SAMPLING_LAYERS = ("offsets", "cross.weights")  # deformable attention; diverges at the full rate
 CLASS_LAYERS = ("class_out", "proposal_class", "dense_class")
-NEW_CLASS_RATE = 8.0  # new rows have far to go, while the rest of a fine-tuned network should stay near
+NEW_CLASS_RATE = 8.0  # multiple of the base rate for class layers with new classes, which must change the most
 
 
 class Rule(NamedTuple):
@@ -34,7 +34,7 @@ def rule_for(name: str, parameter: Tensor, normalised: bool, recipe: Recipe, new
     if recipe.optimizer != "muon":
         return Rule(recipe.optimizer, weight_decay=recipe.decay * (parameter.dim() > 1))
     shape = (len(parameter), parameter[0].numel())
-    if any(part in name for part in STEERING):
+    if any(part in name for part in SAMPLING_LAYERS):
         return Rule("adamw", 0.1, recipe.decay / 8)
     if any(part in name for part in CLASS_LAYERS):
         return Rule("adamw", NEW_CLASS_RATE if new_classes else 2 / 3, recipe.decay / 8)
@@ -65,7 +65,7 @@ class Optimizer:
 
     Attributes:
         parameters: in the order in which `step` expects their gradients.
-        state: all that it remembers, by name.
+        state: the step count, momentum and variances, by name.
     """
 
     def __init__(self, module: nn.Module, recipe: Recipe, new_classes: bool = False) -> None:

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 Value = TypeVar("Value")
-PATIENCE = timedelta(hours=2)  # the others wait while the first compiles or validates
+TIMEOUT = timedelta(hours=2)  # the others wait while the first compiles or validates
 
 
 class Processes:
@@ -23,7 +23,7 @@ class Processes:
             self.device = torch.device("cuda", own)
             torch.cuda.set_device(self.device)
         if self.count > 1:
-            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
 
     @property
     def is_first(self) -> bool:
@@ -43,16 +43,16 @@ class Processes:
         return tensor.tolist()
 
     def from_first(self, value: Value) -> Value:
-        parcel = [value]
+        message = [value]
         if self.count > 1:
-            dist.broadcast_object_list(parcel)
-        return parcel[0]
+            dist.broadcast_object_list(message)
+        return message[0]
 
     def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors if self.count > 1 else ():
-            parcel = tensor.contiguous()
-            dist.broadcast(parcel, 0)
-            tensor.copy_(parcel)
+            message = tensor.contiguous()
+            dist.broadcast(message, 0)
+            tensor.copy_(message)
 
     def close(self) -> None:
         if self.count > 1 and dist.is_initialized():

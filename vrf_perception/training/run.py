@@ -12,8 +12,8 @@ from vrf_perception.errors import DataError
 from vrf_perception.evaluation.classes import ClassMap, Criteria
 from vrf_perception.inference.devices import choose_device
 from vrf_perception.networks.checkpoint import Checkpoint
-from vrf_perception.training.bank import Bank, slots_within, stored_sizes
 from vrf_perception.training.distillation import Teacher, find_teacher
+from vrf_perception.training.image_cache import ImageCache, slots_within, stored_sizes
 from vrf_perception.training.machine import Machine
 from vrf_perception.training.mosaic import Mosaic
 from vrf_perception.training.objective import Objective
@@ -99,11 +99,11 @@ class Run(contextlib.ExitStack):
         if len(self.train) < processes.count:
             raise DataError(f"{processes.count} processes need at least as many images, not {len(self.train)}")
 
-        lessons = find_teacher(recipe.teacher) if recipe.teacher else None
+        teacher_weights = find_teacher(recipe.teacher) if recipe.teacher else None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(recipe.seed)
             self.start = starting_point(recipe, self.train.class_names)
-            teacher = Teacher(lessons, recipe.teacher_zoom, device) if lessons else None
+            teacher = Teacher(teacher_weights, recipe.teacher_zoom, device) if teacher_weights else None
             objective = Objective(
                 self.start.network, len(self.train.class_names), recipe, machine.dtype(device), teacher
             )
@@ -117,7 +117,7 @@ class Run(contextlib.ExitStack):
         identity = self._recipe_without_paths() | {
             "model": self.start.architecture.model,
             "weights": self.start.origin and self.start.origin["digest"],
-            "teacher": lessons and lessons.digest(),
+            "teacher": teacher_weights and teacher_weights.digest(),
             "val": self.val and fingerprint(self.val),
             "data": fingerprint(self.train),
             "processes": processes.count,
@@ -131,12 +131,14 @@ class Run(contextlib.ExitStack):
             saved.slots = slots
         self.progress = processes.from_first(saved or Progress(slots))
 
-        bank = Bank(records, sizes[processes.rank :: processes.count], self.progress.slots, seed, device)
-        self.callback(bank.close)
-        self.mosaic = Mosaic(bank, recipe, seed)
-        bank.advance(self.progress.step, recipe.batch, progress=processes.is_first)
+        cache = ImageCache(records, sizes[processes.rank :: processes.count], self.progress.slots, seed, device)
+        self.callback(cache.close)
+        self.mosaic = Mosaic(cache, recipe, seed)
+        cache.advance(self.progress.step, recipe.batch, progress=processes.is_first)
         optimizer = Optimizer(objective, recipe, bool(self.start.new_classes))
-        self.step = Step(objective, optimizer, bank.pixels, self.mosaic.batch(self.progress.step, self.done), processes)
+        self.step = Step(
+            objective, optimizer, cache.pixels, self.mosaic.batch(self.progress.step, self.done), processes
+        )
         self.callback(self.step.release)
         if self.folder and saved:
             self.folder.restore(self.step.state())

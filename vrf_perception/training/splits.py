@@ -1,4 +1,4 @@
-"""Which images a run trains on, and which it is judged by."""
+"""Which images a run trains on, and which it is validated on."""
 
 import hashlib
 from dataclasses import replace
@@ -10,8 +10,8 @@ from vrf_perception.datasets.layouts import find_splits, read_dataset
 from vrf_perception.datasets.records import Dataset
 from vrf_perception.errors import DataError
 
-HOLDOUT_SHARE = 0.1
-HOLDOUT_RUNS = 5
+HOLDOUT_SHARE = 0.1  # of the training images
+HOLDOUT_RUNS = 5  # blocks of consecutive files
 
 
 def read_splits(path: str | Path, split: str | None, val: str, most: int) -> tuple[Dataset, Dataset | None]:
@@ -26,14 +26,14 @@ def read_splits(path: str | Path, split: str | None, val: str, most: int) -> tup
         return train, None
     if source == "holdout" or (source == "auto" and ("val" not in splits or split == "val")):
         return hold_out(train, most)
-    judged = _with_objects(splits["val"](), path) if source == "auto" else _with_objects(read_dataset(val), val)
-    if seen := {record.path for record in train} & {record.path for record in judged}:
+    validation = _with_objects(splits["val"](), path) if source == "auto" else _with_objects(read_dataset(val), val)
+    if seen := {record.path for record in train} & {record.path for record in validation}:
         raise DataError(f"{len(seen)} validation images are training images too: use --val holdout or --val none")
-    return train, thinned(judged, most)
+    return train, thinned(validation, most)
 
 
 def hold_out(dataset: Dataset, most: int) -> tuple[Dataset, Dataset]:
-    """Sets a tenth aside in a few unbroken runs, since neighbouring files are often frames of one flight."""
+    """Sets a tenth aside in a few blocks of consecutive files, since neighbours are often frames of one flight."""
     count = min(most, max(1, round(len(dataset) * HOLDOUT_SHARE)))
     runs = min(HOLDOUT_RUNS, count)
     held = np.zeros(len(dataset), bool)

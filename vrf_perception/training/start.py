@@ -15,8 +15,8 @@ from vrf_perception.networks.checkpoint import Checkpoint, find_checkpoint, ship
 from vrf_perception.networks.decoder import Decoder, DecoderLayer
 from vrf_perception.training.recipe import Recipe
 
-UNCALIBRATED_THRESHOLD = 0.25
-OFFSET_LIMIT = 8.0
+UNCALIBRATED_THRESHOLD = 0.25  # of a network from scratch, until its first validation
+OFFSET_LIMIT = 8.0  # bound of the decoder's sampling offsets; 4 reaches the edge of the box
 NORM_MOMENTUM = 0.05  # statistics of a new camera or scene settle within a short run
 
 
@@ -61,7 +61,7 @@ def _adapted(checkpoint: Checkpoint, architecture: Architecture, classes: int, r
     with torch.device("meta"):
         wider = architecture.build(classes + 1).state_dict()
 
-    # An unbounded decoder's offsets and position code have usually grown so large that bounds would saturate.
+    # An unbounded decoder's offsets and positional encoding have usually grown so large that bounds would saturate.
     restart = checkpoint.architecture.offset_limit is None and architecture.offset_limit is not None
     dropped = ("decoder.layers.", "decoder.position.") if restart else ()
     for name, tensor in tensors.items():

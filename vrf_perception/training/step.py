@@ -1,4 +1,4 @@
-"""One training step, from the bank's pixels to the updated weights, in the fastest form that the machine allows."""
+"""One training step, from the cached images to the updated weights, in the fastest form that the machine allows."""
 
 import contextlib
 import logging
@@ -15,8 +15,9 @@ from vrf_perception.training.objective import Objective
 from vrf_perception.training.optimizer import Optimizer
 from vrf_perception.training.processes import Processes
 
-WARM_UP_STEPS = 3
-FIRST_SCALE, LEAST_SCALE, SCALE_GROWTH = 1024.0, 1e-3, 2 ** (1 / 1000)
+WARM_UP_STEPS = 3  # eager steps before a CUDA graph is captured
+# Loss scaling for fp16: the scale halves on an overflow, and doubles in 1,000 steps without one.
+FIRST_SCALE, MIN_SCALE, SCALE_GROWTH = 1024.0, 1e-3, 2 ** (1 / 1000)
 STEP_OPTIONS = COMPILER_OPTIONS | {"triton.mix_order_reduction": False}
 
 log = logging.getLogger("vrf_perception")
@@ -90,11 +91,11 @@ class Step:
         losses, rate = torch.stack(list(terms.values())), self._rate
         if self.processes.count > 1:  # one message a step; norm statistics go too, so that every copy stays the same
             parts = [gradient, losses, *self._statistics]
-            parcel = torch.cat(parts)
-            self.processes.average(parcel)
-            torch._foreach_copy_(parts, parcel.split([len(part) for part in parts]))
+            message = torch.cat(parts)
+            self.processes.average(message)
+            torch._foreach_copy_(parts, message.split([len(part) for part in parts]))
         if self.objective.dtype == torch.float16:  # an overflow skips the step and halves the scale
-            skipped = ~gradient.norm().isfinite() & (self._scale > LEAST_SCALE)
+            skipped = ~gradient.norm().isfinite() & (self._scale > MIN_SCALE)
             gradient, rate = gradient.masked_fill(skipped, 0), rate * ~skipped
             self._scale.mul_(torch.where(skipped, 0.5, SCALE_GROWTH))
         self.optimizer.step(gradient, rate)
@@ -132,7 +133,7 @@ class Step:
         for _ in range(WARM_UP_STEPS):  # cuDNN's choices and NCCL's set-up cannot be captured
             self._compute()
         graph = torch.cuda.CUDAGraph()
-        # The bank's readers pin memory meanwhile, which the default mode would count as an error.
+        # The image cache's readers pin memory meanwhile, which the default mode would count as an error.
         with torch.cuda.graph(graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"):
             self._compute()
         self._run = graph.replay

@@ -15,16 +15,16 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from vrf_perception.errors import ConfigError, VrfError
-from vrf_perception.training.curves import write_curves
 from vrf_perception.training.machine import Machine
 from vrf_perception.training.recipe import Recipe
 from vrf_perception.training.run import Run
+from vrf_perception.training.run_folder import write_curves
 from vrf_perception.training.splits import thinned
 from vrf_perception.training.validation import validate
 
-STEPS_QUEUED = 16  # on a GPU, between two looks at the loss
-HISTORY_ROWS = 200
-CALIBRATION_IMAGES = 32
+STEPS_QUEUED = 16  # steps sent to a GPU before the host waits for their losses
+HISTORY_ROWS = 200  # rows of history.csv in a whole run
+CALIBRATION_IMAGES = 32  # training images on which the threshold is set if validation is off
 BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 log = logging.getLogger("vrf_perception")
@@ -92,15 +92,15 @@ class Trainer:
             run.step.speed_up(*run.speed_ups)
         if run.folder:
             origin = run.start.origin["file"] if run.start.origin else "scratch"
-            kept = "streamed" if run.mosaic.bank.streams else "in memory"
-            judged = f"{len(run.val)} images of {run.val.name}" if run.val else "none"
+            kept = "streamed" if run.mosaic.cache.streams else "in memory"
+            validation = f"{len(run.val)} images of {run.val.name}" if run.val else "none"
             dtype = str(run.step.objective.dtype).removeprefix("torch.")
             log.info(
                 "%s from %s, on %s, %s, %s", run.start.architecture.model, origin, run.hardware, dtype, run.step.form
             )
             if run.start.new_classes:
                 log.info("new classes: %s", ", ".join(run.start.new_classes))
-            log.info("%d images of %s, %s; validation: %s", len(run.train), run.train.name, kept, judged)
+            log.info("%d images of %s, %s; validation: %s", len(run.train), run.train.name, kept, validation)
             log.info(
                 "%s %s at step %d", "continuing" if self.progress.step else "starting", run.path, self.progress.step
             )

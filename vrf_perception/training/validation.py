@@ -1,4 +1,4 @@
-"""Scores a checkpoint through the same `Detector` that will fly it."""
+"""Scores a checkpoint through `Detector`, the class that the node runs."""
 
 import logging
 import math
@@ -15,23 +15,23 @@ from vrf_perception.inference.detector import Detector
 from vrf_perception.media.files import read_ahead, read_image
 from vrf_perception.networks.checkpoint import Checkpoint
 
-LEAST_THRESHOLD = 0.05  # a network that has learnt nothing must not flood its user with boxes
+MIN_THRESHOLD = 0.05  # a network that has learnt nothing must not flood its user with boxes
 
 
 def validate(checkpoint: Checkpoint, dataset: Dataset, resolution: int, device: str) -> dict[str, float]:
     """`AP` and `AP50` in percent by the Ultralytics 8.0 metric, and the `threshold` with the best F1."""
     criteria = Criteria()
     class_map = ClassMap(checkpoint.class_names, dataset, criteria)
-    announcer = logging.getLogger(Detector.__module__)
-    announcer.disabled = True  # its line about the back end would read as the training step's
+    detector_log = logging.getLogger(Detector.__module__)
+    detector_log.disabled = True  # its line about the back end would read as the training step's
     try:
         detector = Detector(None, resolution, "fp32", device, "eager", criteria.threshold, checkpoint)
     finally:
-        announcer.disabled = False
+        detector_log.disabled = False
     records = tqdm(dataset.records, "validating", unit=" images", leave=False, disable=None)
     frames = read_ahead(read_image(str(record.path)) for record in records)
     results = [class_map.rows(found) for found in detector.stream(frames)]
     detector.close()
     figures = in_percent(ultralytics.score(Overlaps(dataset.records, results)))
-    threshold = max(LEAST_THRESHOLD, math.floor(100 * Mistakes(dataset, results).threshold) / 100)
+    threshold = max(MIN_THRESHOLD, math.floor(100 * Mistakes(dataset, results).threshold) / 100)
     return {"AP": figures["AP"] or 0.0, "AP50": figures["AP50"] or 0.0, "threshold": threshold}

@@ -9,7 +9,7 @@ from sample_data import BUS, CAR, dataset, record, results, visdrone_det, write
 from vrf_perception.datasets import read_dataset
 from vrf_perception.datasets.records import OTHER, REGION, to_xyxy
 from vrf_perception.evaluation import evaluate_results
-from vrf_perception.evaluation.protocols.regions import outside
+from vrf_perception.evaluation.protocols.visdrone import outside
 from vrf_perception.evaluation.scoring import score
 
 A, B, C = ((left, 500, 20, 20, CAR) for left in (100, 200, 300))

@@ -8,7 +8,7 @@ import numpy as np
 
 from vrf_perception.datasets.records import OTHER, REGION, Dataset, Record
 from vrf_perception.evaluation.protocols.matching import places
-from vrf_perception.evaluation.protocols.regions import outside
+from vrf_perception.evaluation.protocols.visdrone import outside
 from vrf_perception.evaluation.results import Results
 
 VISDRONE_CLASSES = ("car", "bus", "truck", "pedestrian", "van")

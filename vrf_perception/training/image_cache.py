@@ -14,12 +14,12 @@ from vrf_perception.datasets.records import Record
 from vrf_perception.errors import ConfigError
 from vrf_perception.media.files import read_image
 
-STREAMING_WINDOW = 1024  # images; a longer one would only delay the start
-READ_AHEAD = 128
+STREAMING_WINDOW = 1024  # images in the cache when the data does not fit; more would only delay the start
+READ_AHEAD = 128  # images that are being decoded ahead of need
 
 
 def stored_sizes(records: Sequence[Record], long_side: float) -> np.ndarray:
-    """[N, 2] each image's width and height in the bank, which shrinks images and never enlarges them."""
+    """[N, 2] each image's width and height in the image cache, which shrinks images and never enlarges them."""
     sizes = np.array([(record.width, record.height) for record in records], np.float64)
     return (sizes * np.minimum(1, long_side / sizes.max(1, keepdims=True))).round().clip(1).astype(np.int64)
 
@@ -34,8 +34,8 @@ def slots_within(memory: float, sizes: np.ndarray, batch: int, processes: int) -
     return min(int(memory // each), STREAMING_WINDOW)
 
 
-class Bank:
-    """What it holds at a step depends on that step alone.
+class ImageCache:
+    """The images that it holds depend only on the step's number, so a resumed run samples the same ones.
 
     Attributes:
         pixels: [slots, bytes] uint8; each row starts with one BGR image.
