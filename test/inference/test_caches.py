@@ -17,21 +17,21 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_result_is_built_once_and_again_if_it_is_damaged(folder):
-    assert caches.kept_on_disk("engines", "a", lambda: b"first") == b"first"
-    assert caches.kept_on_disk("engines", "a", lambda: b"second") == b"first"
+    assert caches.cached_on_disk("engines", "a", lambda: b"first") == b"first"
+    assert caches.cached_on_disk("engines", "a", lambda: b"second") == b"first"
     next(folder.iterdir()).write_bytes(b"fir")
-    assert caches.kept_on_disk("engines", "a", lambda: b"third") == b"third"
+    assert caches.cached_on_disk("engines", "a", lambda: b"third") == b"third"
 
 
 def test_the_folder_is_bounded(folder):
     for key in range(caches.FILES + 3):
-        caches.kept_on_disk("engines", str(key), bytes)
+        caches.cached_on_disk("engines", str(key), bytes)
     assert len(list(folder.iterdir())) == caches.FILES
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(folder):
     folder.parent.write_text("a file in the folder's place")
-    assert caches.kept_on_disk("engines", "a", lambda: b"built") == b"built"
+    assert caches.cached_on_disk("engines", "a", lambda: b"built") == b"built"
 
 
 @pytest.mark.skipif(not installed("openvino", "onnx"), reason="needs OpenVINO")

@@ -8,7 +8,7 @@ from vrf_perception.cli import main
 from vrf_perception.inference.layout import plan
 from vrf_perception.inference.letterbox import as_tensor, letterbox
 from vrf_perception.inference.runtimes import import_onnxruntime
-from vrf_perception.inference.suppression import suppress
+from vrf_perception.inference.selection import nms
 
 onnx = pytest.importorskip("onnx")
 
@@ -39,7 +39,7 @@ def test_the_file_stands_alone_and_finds_what_torch_finds(
     rgb = letterbox(as_tensor(scene.bgr[..., ::-1])[None], plan((540, 960), 384)).permute(0, 3, 1, 2) / 255
     (boxes,), (scores,) = import_onnxruntime().InferenceSession(path).run(None, {"images": rgb.numpy()})
     found = Detections((boxes * 2.5).clip(0, [960, 540] * 2), scores)[np.argsort(-scores.max(1))[:300]]
-    assert_same_objects(found[suppress(found.xyxy, float(metadata["suppression_iou"]))], eager[model](scene.bgr))
+    assert_same_objects(found[nms(found.xyxy, float(metadata["suppression_iou"]))], eager[model](scene.bgr))
 
 
 def test_an_existing_file_is_not_overwritten(tmp_path, capsys):

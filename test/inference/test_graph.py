@@ -10,8 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from vrf_perception import Detector
 from vrf_perception.inference.backends import graph
-from vrf_perception.inference.layout import plan
-from vrf_perception.inference.merging import merge
+from vrf_perception.inference.layout import merge, plan
 from vrf_perception.inference.scorer import fast_scorer
 from vrf_perception.inference.selection import select
 from vrf_perception.networks.checkpoint import find_checkpoint

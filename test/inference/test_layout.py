@@ -4,9 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vrf_perception.detections import Detections, box_iou
-from vrf_perception.inference.layout import OVERLAP, plan
+from vrf_perception.inference.layout import OVERLAP, merge, plan
 from vrf_perception.inference.letterbox import PADDING, as_tensor, letterbox, letterbox_on_host
-from vrf_perception.inference.merging import merge
 
 sizes = st.tuples(st.integers(1, 5000), st.integers(1, 5000))
 

@@ -1,4 +1,4 @@
-"""From a frame to its objects: letterbox, tiles, back ends and suppression."""
+"""From a frame to its objects: letterbox, tiles, back ends and NMS."""
 
 from vrf_perception.inference.detector import Detector
 

@@ -22,7 +22,7 @@ def cache_folder(*parts: str) -> Path:
     return folder
 
 
-def kept_on_disk(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
+def cached_on_disk(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
     """What `build` gave for this key, if it is among the last `FILES` used. A faulty disk costs only time."""
     name = hashlib.sha256(key.encode()).hexdigest()
     with contextlib.suppress(OSError):
@@ -40,7 +40,7 @@ def kept_on_disk(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
     return data
 
 
-class Recent(Generic[Value]):
+class LruCache(Generic[Value]):
     """The most recently used values. The oldest goes before a new one is built, so that the peak is bounded too."""
 
     def __init__(self, limit: int) -> None:

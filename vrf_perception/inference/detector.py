@@ -16,9 +16,8 @@ from vrf_perception.detections import Detections
 from vrf_perception.errors import ConfigError, DataError, InferenceError, VrfError
 from vrf_perception.inference.backends import LANES
 from vrf_perception.inference.devices import choose_device, why_no_cuda
-from vrf_perception.inference.layout import plan
-from vrf_perception.inference.merging import merge
-from vrf_perception.inference.paths import paths
+from vrf_perception.inference.layout import merge, plan
+from vrf_perception.inference.ranking import rank_backends
 from vrf_perception.inference.runner import BackgroundRunner, Runner, first_line
 from vrf_perception.inference.selection import select
 from vrf_perception.networks.checkpoint import Checkpoint, find_checkpoint
@@ -41,7 +40,7 @@ class Detector:
         weights: a checkpoint, in place of the shipped one.
         classes: the names of the classes to keep; None or none means all.
         tiles: how many overlapping tiles span the long side, each at about `resolution`; 1 means no tiling.
-        background: with backend "compiled", answer on the next path while compiling instead of waiting.
+        background: with backend "compiled", answer on the next back end while compiling instead of waiting.
 
     Attributes:
         stage_ms: the last call's time in `prepare` (resizing or staging), `network` and `select`.
@@ -61,12 +60,7 @@ class Detector:
         background: bool = False,
     ) -> None:
         chosen = settings.DetectorSettings(resolution=resolution, precision=precision, backend=backend, tiles=tiles)
-        self.resolution, self.tiles, precision, backend = (
-            chosen.resolution,
-            chosen.tiles,
-            chosen.precision,
-            chosen.backend,
-        )
+        self.resolution, self.tiles, backend = chosen.resolution, chosen.tiles, chosen.backend
         settings.within("tiles times resolution", self.tiles * self.resolution, (1, settings.MAX_TILED_RESOLUTION))
         device, target = str(device).strip().lower(), choose_device(device)
         self.weights: Path | None
@@ -78,7 +72,7 @@ class Detector:
         self.threshold, self.classes = threshold, classes
         self.stage_ms = dict.fromkeys(("prepare", "network", "select"), 0.0)
 
-        ranked = paths(backend, precision, target, cpu_only=device == "cpu")
+        ranked = rank_backends(backend, chosen.precision, target, cpu_only=device == "cpu")
         with _faults():
             runner: Runner | BackgroundRunner
             if background and backend == "compiled":
@@ -94,17 +88,17 @@ class Detector:
     @property
     def backend(self) -> str:
         """The back end in use, which differs from the one asked for if that could not be used."""
-        return self._open_runner().path.backend
+        return self._open_runner().choice.backend
 
     @property
     def precision(self) -> str:
         """The precision in use."""
-        return self._open_runner().path.precision
+        return self._open_runner().choice.precision
 
     @property
     def description(self) -> str:
         runner, tiled = self._open_runner(), f" x {self.tiles} tiles" if self.tiles > 1 else ""
-        return f"{self.model} at {self.resolution} px{tiled}, {runner.path} on {runner.hardware}"
+        return f"{self.model} at {self.resolution} px{tiled}, {runner.choice} on {runner.hardware}"
 
     @property
     def threshold(self) -> float:

@@ -18,7 +18,7 @@ from vrf_perception.inference.devices import DTYPES
 from vrf_perception.inference.layout import plan
 from vrf_perception.inference.letterbox import PADDING
 from vrf_perception.inference.scorer import Scorer, with_bgr_input
-from vrf_perception.inference.suppression import IOU
+from vrf_perception.inference.selection import NMS_IOU
 from vrf_perception.networks.checkpoint import Checkpoint
 from vrf_perception.networks.optimize import optimize
 
@@ -91,7 +91,7 @@ def export(
         "model": checkpoint.architecture.model,
         "class_names": json.dumps(checkpoint.class_names),
         "threshold": str(checkpoint.threshold),
-        "suppression_iou": str(IOU),
+        "suppression_iou": str(NMS_IOU),
         "letterbox": f"RGB in 0..1, antialiased to {resolution} px, padded right and below with {PADDING}/255",
         "training": json.dumps(checkpoint.training),
     }

@@ -1,13 +1,20 @@
-"""Where a frame's pixels go on the network's input canvases, and the way back."""
+"""Where a frame's pixels go on the network's input canvases, and how the boxes of its tiles are merged back."""
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-MULTIPLE = 32
-OVERLAP = 128  # least canvas pixels that neighbouring tiles share: anything smaller is whole in some tile
+from vrf_perception.detections import Detections
+from vrf_perception.inference.selection import nms
+
+MULTIPLE = 32  # pixels: the networks' largest stride, which each side of a canvas must be a multiple of
+OVERLAP = 128  # the fewest canvas pixels that neighbouring tiles share, so a smaller object is whole in some tile
+EDGE = 4  # canvas pixels: a box this close to a seam is taken to be cut by it
+SLACK = 16  # canvas pixels by which two views may disagree on where an object is
+MERGE_IOU = 0.5  # boxes of different views that overlap by more are one object
 
 
 class View(NamedTuple):
@@ -20,7 +27,7 @@ class View(NamedTuple):
     width: int
 
 
-class Layout(NamedTuple):
+class FrameLayout(NamedTuple):
     """A frame's views, which share one canvas size. The first is the whole frame; any others are tiles."""
 
     source: tuple[int, int]
@@ -50,7 +57,7 @@ def _cut(length: int, resolution: int) -> tuple[list[int], int]:
 
 
 @functools.lru_cache(64)
-def plan(source: tuple[int, int], resolution: int, tiles: int = 1) -> Layout:
+def plan(source: tuple[int, int], resolution: int, tiles: int = 1) -> FrameLayout:
     """The layout that shows a frame of (height, width) with its long side at `tiles * resolution` pixels."""
     scaled = _resized(source, tiles * resolution / max(source))
     (tops, height), (lefts, width) = (_cut(length, resolution) for length in scaled)
@@ -59,4 +66,39 @@ def plan(source: tuple[int, int], resolution: int, tiles: int = 1) -> Layout:
     if len(views) > 1:
         whole = _resized(source, min(canvas[0] / source[0], canvas[1] / source[1]))
         views.insert(0, View(whole, 0, 0, *whole))
-    return Layout(source, canvas, tuple(views))
+    return FrameLayout(source, canvas, tuple(views))
+
+
+def merge(found: Sequence[Detections], layout: FrameLayout) -> Detections:
+    """The frame's objects in its own pixels, best first, from each view's objects in canvas pixels."""
+    whole, *tiles = layout.views
+    if not tiles:
+        return _in_source(found[0], layout, whole)
+    parts = [_in_source(found[0][_too_large_for_tiles(found[0].xyxy, whole, tiles[0])], layout, whole)]
+    for seen, tile in zip(found[1:], tiles, strict=True):
+        parts.append(_in_source(seen[_uncut(seen.xyxy, tile)], layout, tile))
+    joined = Detections(np.concatenate([p.xyxy for p in parts]), np.concatenate([p.scores for p in parts]))
+    order = np.argsort(-joined.confidence, kind="stable")
+    views = np.repeat(np.arange(len(parts)), [len(p) for p in parts])
+    return joined[order[nms(joined.xyxy[order], MERGE_IOU, views[order])]]
+
+
+def _in_source(found: Detections, layout: FrameLayout, view: View) -> Detections:
+    """Drops boxes that lie wholly in the padding."""
+    xyxy = layout.to_source(found.xyxy, view)
+    shown = (xyxy[:, 2] > xyxy[:, 0]) & (xyxy[:, 3] > xyxy[:, 1])
+    return Detections(xyxy[shown], found.scores[shown])
+
+
+def _uncut(xyxy: np.ndarray, tile: View) -> np.ndarray:
+    """Which boxes stay clear of the tile's seams. The frame's own border is no seam."""
+    height, width = tile.scaled
+    seams = [tile.left > 0, tile.top > 0, tile.left + tile.width < width, tile.top + tile.height < height]
+    clearance = np.concatenate((xyxy[:, :2], [tile.width, tile.height] - xyxy[:, 2:]), 1)
+    return clearance[:, seams].min(1, initial=np.inf) > EDGE
+
+
+def _too_large_for_tiles(xyxy: np.ndarray, whole: View, tile: View) -> np.ndarray:
+    """Which boxes of the whole view may be cut in every tile. The tiles see the others better."""
+    zoom = max(tile.scaled) / max(whole.scaled)
+    return (xyxy[:, 2:] - xyxy[:, :2]).max(1) * zoom > OVERLAP - 2 * (EDGE + SLACK)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vrf_perception.inference.layout import Layout
+from vrf_perception.inference.layout import FrameLayout
 
 PADDING = 114
 
@@ -21,7 +21,7 @@ def as_tensor(bgr: np.ndarray) -> Tensor:
     return torch.from_numpy(bgr if min(bgr.strides) >= 0 else bgr.copy())
 
 
-def _windows(frames: Tensor, layout: Layout) -> list[Tensor]:
+def _windows(frames: Tensor, layout: FrameLayout) -> list[Tensor]:
     """Each view [B, height, width, 3] of frames [B, h, w, 3], antialiased."""
     source = frames.permute(0, 3, 1, 2)
     resized = {
@@ -31,7 +31,7 @@ def _windows(frames: Tensor, layout: Layout) -> list[Tensor]:
     return [resized[size][..., y : y + h, x : x + w].permute(0, 2, 3, 1) for size, y, x, h, w in layout.views]
 
 
-def letterbox(frames: Tensor, layout: Layout) -> Tensor:
+def letterbox(frames: Tensor, layout: FrameLayout) -> Tensor:
     """Canvases [B * views, H, W, 3] of frames [B, h, w, 3], in the frames' type and channel order."""
     canvases = frames.new_full((len(frames), len(layout.views), *layout.canvas, 3), PADDING)
     for index, window in enumerate(_windows(frames, layout)):
@@ -39,7 +39,7 @@ def letterbox(frames: Tensor, layout: Layout) -> Tensor:
     return canvases.flatten(0, 1)
 
 
-def letterbox_on_host(bgr: np.ndarray, layout: Layout) -> list[np.ndarray]:
+def letterbox_on_host(bgr: np.ndarray, layout: FrameLayout) -> list[np.ndarray]:
     """One frame's canvases [H, W, 3]. Padding with torch would wake its threads, which spin against a runtime's."""
     height, width = layout.canvas
     windows = (window[0].numpy() for window in _windows(as_tensor(bgr)[None], layout))

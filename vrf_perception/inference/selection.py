@@ -1,4 +1,9 @@
-"""From the network's candidates to one box an object."""
+"""From the network's candidates to one box per object: top-k, a score threshold, and greedy class-agnostic NMS.
+
+Non-maximum suppression (NMS) keeps a box if no kept box with a higher score overlaps it. Here it is Cluster-NMS: start
+from "all kept" and apply that rule to every box at once, repeatedly. This converges on the greedy answer, and a box on
+which two successive rounds agree is already final.
+"""
 
 from typing import NamedTuple
 
@@ -8,25 +13,27 @@ from torch import Tensor
 
 from vrf_perception.detections import Detections
 from vrf_perception.errors import InferenceError
-from vrf_perception.inference.suppression import KEPT, UNDECIDED, suppress, suppress_in_graph
 
-CANDIDATES = 4000  # a canvas; MFA-YOLO gives each object several
-JUDGED_IN_GRAPH = 1024  # the cost is quadratic, so a more crowded canvas is left to the host
+NMS_IOU = 0.6  # of two boxes that overlap by more, the one with the lower score is dropped
+MAX_CANDIDATES = 4000  # boxes per canvas that enter NMS; MFA-YOLO gives each object several
+GRAPH_NMS_BOXES = 1024  # NMS in a CUDA graph costs the square of this, so a more crowded canvas is left to the host
+GRAPH_NMS_ROUNDS = 8  # a longer chain of overlapping boxes is rare, and is finished on the host
+SUPPRESSED, UNDECIDED, KEPT = 0, 1, 2  # a box's state after NMS in the graph
 
 
 class Candidates(NamedTuple):
-    """One canvas's raw output. With a `verdict` on its first rows, the rows are sorted best first."""
+    """One canvas's raw output. If NMS has run on the device, the rows are sorted by score and have an `nms_state`."""
 
     boxes: np.ndarray  # [N, 4]
     logits: np.ndarray  # [N, classes]
-    verdict: np.ndarray | None = None
+    nms_state: np.ndarray | None = None
 
 
-def shortlist(boxes: Tensor, logits: Tensor) -> Tensor:
-    """The best candidates and their verdicts, packed as [B, N, 4 + classes + 1], with no host sync. NaN sorts first."""
-    best = logits.amax(-1).topk(min(CANDIDATES, logits.shape[1])).indices
+def top_candidates(boxes: Tensor, logits: Tensor) -> Tensor:
+    """The top-k candidates and their NMS states as [B, N, 4 + classes + 1], with no host sync. NaN sorts first."""
+    best = logits.amax(-1).topk(min(MAX_CANDIDATES, logits.shape[1])).indices
     rows = torch.cat((boxes, logits, torch.full_like(boxes[..., :1], UNDECIDED)), -1).take_along_dim(best[..., None], 1)
-    rows[:, :JUDGED_IN_GRAPH, -1] = suppress_in_graph(rows[:, :JUDGED_IN_GRAPH, :4])
+    rows[:, :GRAPH_NMS_BOXES, -1] = nms_in_graph(rows[:, :GRAPH_NMS_BOXES, :4])
     return rows
 
 
@@ -40,15 +47,64 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
 
 def select(candidates: Candidates, threshold: float) -> Detections:
     """The objects that reach `threshold`, best first, in canvas pixels."""
-    boxes, logits, verdict = candidates
+    boxes, logits, nms_state = candidates
     by_class = np.ascontiguousarray(logits.T)
     if not (np.isfinite(by_class).all() and np.isfinite(boxes).all()):
         raise InferenceError("the network's output is not finite")
     best = by_class.max(0)
     rows = np.flatnonzero(sigmoid(best) >= threshold)
-    rows = rows[np.argsort(-best[rows], kind="stable")[:CANDIDATES]]
-    if verdict is None or (verdict[rows] == UNDECIDED).any():
-        rows = rows[suppress(boxes[rows])]
+    rows = rows[np.argsort(-best[rows], kind="stable")[:MAX_CANDIDATES]]
+    if nms_state is None or (nms_state[rows] == UNDECIDED).any():
+        rows = rows[nms(boxes[rows])]
     else:
-        rows = rows[verdict[rows] == KEPT]
+        rows = rows[nms_state[rows] == KEPT]
     return Detections(boxes[rows], sigmoid(logits[rows]))
+
+
+def _exceeds(a: Tensor, b: Tensor, iou: float) -> Tensor:
+    """Whether broadcastable boxes [4, ...] overlap by more than `iou`."""
+    width, height = (torch.minimum(a[2:], b[2:]) - torch.maximum(a[:2], b[:2])).clamp(min=0)
+    area_a, area_b = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
+    shared = width * height
+    return shared * (1 + 1 / iou) > (area_a + area_b).clamp(min=0)
+
+
+def nms(xyxy: np.ndarray, iou: float = NMS_IOU, views: np.ndarray | None = None) -> np.ndarray:
+    """The mask of the boxes kept, of boxes sorted by score. Given each box's view, only other views suppress it.
+
+    Only boxes whose left edges are close are compared, which in aerial frames is a few pairs in a hundred.
+    """
+    by_left = np.argsort(xyxy[:, 0])
+    left, top, right, bottom = boxes = np.ascontiguousarray(xyxy[by_left].T)
+    position = np.arange(len(xyxy))
+    partners = np.maximum(np.searchsorted(left, left + (1 - iou) * (right - left), "right") - position - 1, 0)
+    first = np.repeat(position, partners)
+    second = np.arange(len(first)) + np.repeat(position + 1 - (np.cumsum(partners) - partners), partners)
+    near = (top[second] < bottom[first]) & (top[first] < bottom[second])
+    first, second = first[near], second[near]
+    clash = _exceeds(torch.from_numpy(boxes.take(first, 1)), torch.from_numpy(boxes.take(second, 1)), iou).numpy()
+    first, second = by_left[first[clash]], by_left[second[clash]]
+    if views is not None:
+        apart = views[first] != views[second]
+        first, second = first[apart], second[apart]
+    better, worse = np.minimum(first, second), np.maximum(first, second)
+
+    kept = np.ones(len(xyxy), bool)
+    while True:
+        previous, kept = kept, np.ones_like(kept)
+        kept[worse[previous[better]]] = False
+        if np.array_equal(kept, previous):
+            return kept
+
+
+def nms_in_graph(xyxy: Tensor, iou: float = NMS_IOU) -> Tensor:
+    """The state [B, N] of boxes [B, N, 4] that are sorted by score, with fixed shapes and no host sync.
+
+    Only the end of a chain of more than `GRAPH_NMS_ROUNDS` boxes, each overlapping the next, can stay `UNDECIDED`.
+    """
+    boxes = xyxy.permute(2, 0, 1)
+    beats = _exceeds(boxes[..., None], boxes[:, :, None], iou).triu(1).float()  # [B, better, worse]
+    previous = kept = everyone = torch.ones_like(boxes[0, :, None])
+    for _ in range(GRAPH_NMS_ROUNDS):
+        previous, kept = kept, torch.baddbmm(everyone, kept, beats, alpha=-1).relu()
+    return (previous + kept)[:, 0]

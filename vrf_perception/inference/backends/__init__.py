@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from vrf_perception.inference.layout import Layout
+from vrf_perception.inference.layout import FrameLayout
 from vrf_perception.inference.selection import Candidates
 
 Pending = Callable[[], list[Candidates]]
@@ -17,7 +17,7 @@ class Backend(Protocol):
 
     hardware: str  # for the log
 
-    def submit(self, frames: Sequence[np.ndarray], layout: Layout, lane: int = 0) -> Pending:
+    def submit(self, frames: Sequence[np.ndarray], layout: FrameLayout, lane: int = 0) -> Pending:
         """Takes in frames of one size; calling the result gives the candidates of each view of each frame.
 
         The caller may reuse the frames at once. Submissions on different `LANES` may overlap.

@@ -1,4 +1,4 @@
-"""The whole frame as one CUDA graph: upload, resize, network, selection, suppression and download."""
+"""The whole frame as one CUDA graph: upload, resize, network, top-k, NMS and download."""
 
 import functools
 import threading
@@ -10,10 +10,10 @@ from torch import Tensor
 
 from vrf_perception.inference.backends import LANES, Pending
 from vrf_perception.inference.backends.eager import Score
-from vrf_perception.inference.caches import Recent
-from vrf_perception.inference.layout import Layout
+from vrf_perception.inference.caches import LruCache
+from vrf_perception.inference.layout import FrameLayout
 from vrf_perception.inference.letterbox import as_tensor, letterbox
-from vrf_perception.inference.selection import Candidates, shortlist, unpack
+from vrf_perception.inference.selection import Candidates, top_candidates, unpack
 
 GRAPHS = 8  # one for each frame size, batch size and lane in use
 WARM_UP_RUNS = 3
@@ -23,15 +23,15 @@ _building = threading.Lock()
 
 
 @torch.no_grad()
-def whole_frame(frames: Tensor, layout: Layout, scorer: Score, pixel_type: torch.dtype) -> Tensor:
-    """uint8 frames [B, h, w, 3] to their packed shortlists, with fixed shapes and no host sync."""
-    return shortlist(*scorer(letterbox(frames.to(pixel_type), layout)))
+def whole_frame(frames: Tensor, layout: FrameLayout, scorer: Score, pixel_type: torch.dtype) -> Tensor:
+    """uint8 frames [B, h, w, 3] to their packed top candidates, with fixed shapes and no host sync."""
+    return top_candidates(*scorer(letterbox(frames.to(pixel_type), layout)))
 
 
 class FrameGraph:
     """One captured graph, with the pinned buffers that it reads and writes."""
 
-    def __init__(self, backend: "GraphBackend", batch: int, layout: Layout, stream: torch.cuda.Stream) -> None:
+    def __init__(self, backend: "GraphBackend", batch: int, layout: FrameLayout, stream: torch.cuda.Stream) -> None:
         self.stream = stream
         self._pending: Pending = list
         self.frames = torch.zeros((batch, *layout.source, 3), dtype=torch.uint8).pin_memory()
@@ -76,9 +76,9 @@ class GraphBackend:
         self.scorer, self.device, self.hardware = scorer, device, str(device)
         self.pixel_type = torch.float16 if dtype == torch.float16 else torch.float32  # bf16 is too coarse to resize in
         self._streams = [torch.cuda.Stream(device) for _ in range(LANES)]
-        self._graphs: Recent[FrameGraph] = Recent(GRAPHS)
+        self._graphs: LruCache[FrameGraph] = LruCache(GRAPHS)
 
-    def submit(self, frames: Sequence[np.ndarray], layout: Layout, lane: int = 0) -> Pending:
+    def submit(self, frames: Sequence[np.ndarray], layout: FrameLayout, lane: int = 0) -> Pending:
         key = len(frames), layout, lane
         new = key not in self._graphs
         with torch.cuda.device(self.device):
@@ -91,7 +91,7 @@ class GraphBackend:
                     _building.release()
             return graph.launch(frames)
 
-    def _without_graph(self, frames: Sequence[np.ndarray], layout: Layout) -> Pending:
+    def _without_graph(self, frames: Sequence[np.ndarray], layout: FrameLayout) -> Pending:
         """Answers now, rather than wait minutes for another thread's compilation."""
         resident = torch.stack([as_tensor(frame).to(self.device) for frame in frames])
         packed = whole_frame(resident, layout, self.scorer, self.pixel_type).cpu().numpy()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vrf_perception.inference.backends import Pending
-from vrf_perception.inference.layout import Layout
+from vrf_perception.inference.layout import FrameLayout
 from vrf_perception.inference.letterbox import letterbox_on_host
 from vrf_perception.inference.selection import Candidates
 
@@ -23,7 +23,7 @@ class HostBackend(abc.ABC):
     def score(self, canvases: np.ndarray) -> Sequence[np.ndarray]:
         """What `Scorer` gives."""
 
-    def submit(self, frames: Sequence[np.ndarray], layout: Layout, lane: int = 0) -> Pending:
+    def submit(self, frames: Sequence[np.ndarray], layout: FrameLayout, lane: int = 0) -> Pending:
         canvases = [canvas for frame in frames for canvas in letterbox_on_host(frame, layout)]
         batches = [np.stack(canvases)] if self.batches else [canvas[None] for canvas in canvases]
         return lambda: [Candidates(*pair) for batch in batches for pair in zip(*self.score(batch), strict=True)]

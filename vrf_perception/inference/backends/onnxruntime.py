@@ -9,7 +9,7 @@ import torch
 
 from vrf_perception.errors import ConfigError
 from vrf_perception.inference.backends.host import ENGINES, HostBackend
-from vrf_perception.inference.caches import Recent, cache_folder
+from vrf_perception.inference.caches import LruCache, cache_folder
 from vrf_perception.inference.export import scorer_as_onnx
 from vrf_perception.inference.runtimes import import_onnxruntime
 from vrf_perception.networks.checkpoint import Checkpoint
@@ -44,7 +44,7 @@ class OnnxRuntimeBackend(HostBackend):
         self.checkpoint, self.precision, self.gpu = checkpoint, precision, gpu
         self.providers = [TENSORRT, CUDA, CPU][[TENSORRT, CUDA, CPU].index(provider) :]
         self.hardware, self.batches = provider.removesuffix("ExecutionProvider").lower(), provider != CPU
-        self._sessions: Recent[Any] = Recent(ENGINES)
+        self._sessions: LruCache[Any] = LruCache(ENGINES)
 
     def score(self, canvases: np.ndarray) -> Sequence[np.ndarray]:
         return self._sessions.get(canvases.shape, lambda: self._build(canvases.shape)).run(None, {"canvases": canvases})

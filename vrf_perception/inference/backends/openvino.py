@@ -10,7 +10,7 @@ import torch
 
 from vrf_perception.errors import ConfigError
 from vrf_perception.inference.backends.host import ENGINES, HostBackend
-from vrf_perception.inference.caches import Recent, kept_on_disk
+from vrf_perception.inference.caches import LruCache, cached_on_disk
 from vrf_perception.inference.export import fingerprint, scorer_as_onnx
 from vrf_perception.inference.runtimes import import_openvino
 from vrf_perception.networks.checkpoint import Checkpoint
@@ -37,7 +37,7 @@ class OpenVinoBackend(HostBackend):
         if precision not in native_precisions():
             raise ConfigError(f"this CPU does not run {precision} natively")
         self.checkpoint, self.precision = checkpoint, precision
-        self._requests: Recent[Any] = Recent(ENGINES)
+        self._requests: LruCache[Any] = LruCache(ENGINES)
 
     def score(self, canvases: np.ndarray) -> Sequence[np.ndarray]:
         request = self._requests.get(canvases.shape, lambda: self._build(canvases.shape))
@@ -59,7 +59,7 @@ class OpenVinoBackend(HostBackend):
             return blob.getvalue()
 
         machine = import_openvino().get_version(), core.get_property("CPU", "FULL_DEVICE_NAME"), options
-        blob = kept_on_disk(
+        blob = cached_on_disk(
             "openvino", repr((fingerprint(self.checkpoint), shape, self.precision, machine)), compile_model
         )
         return core.import_model(io.BytesIO(blob), "CPU", options).create_infer_request()

@@ -1,12 +1,14 @@
-"""The start-up check: does a fast path find what plain fp32 finds?"""
+"""The start-up check: does a fast back end find what plain fp32 finds?"""
+
+from pathlib import Path
 
 import cv2
 import numpy as np
 
-from vrf_perception.inference.layout import Layout
+from vrf_perception.inference.layout import FrameLayout
 from vrf_perception.inference.selection import Candidates, select, sigmoid
-from vrf_perception.simulation import sample_frame
 
+PROBE = Path(__file__).with_name("probe.jpg")  # a rendered town with cars: `simulation.sample_frame()`
 OBJECTS = 20
 LEAST_SCORE = 0.2  # below it, which cells rank first is down to rounding
 SHARE = 0.8  # of the objects; rounding may swap a few near-duplicates
@@ -15,9 +17,9 @@ PIXEL_TOLERANCE, SIZE_TOLERANCE = 0.5, 0.04
 LEAST_ZOOM = 0.5  # at which the rendered cars are still easy to find
 
 
-def probe_frame(layout: Layout) -> np.ndarray:
+def probe_frame(layout: FrameLayout) -> np.ndarray:
     """A rendered frame of the layout's size, cropped so that its cars are neither stretched nor too small."""
-    scene, shown = sample_frame(), layout.views[0].scaled
+    scene, shown = np.asarray(cv2.imread(str(PROBE))), layout.views[0].scaled
     zoom = max(shown[0] / scene.shape[0], shown[1] / scene.shape[1], LEAST_ZOOM)
     height, width = (max(1, round(length / zoom)) for length in shown)
     top, left = (scene.shape[0] - height) // 2, (scene.shape[1] - width) // 2
@@ -34,7 +36,7 @@ def _share_found(wanted: Candidates, among: Candidates) -> float:
 
 
 def disagreement(plain: Candidates, fast: Candidates) -> str | None:
-    """How the fast path's output differs, or None if it is within rounding."""
+    """How the fast back end's output differs, or None if it is within rounding."""
     if (share := _share_found(plain, fast)) < SHARE:
         return f"it finds only {share:.0%} of the objects that fp32 finds"
     if (share := _share_found(fast, plain)) < SHARE:

@@ -8,12 +8,12 @@ import pytest
 import torch
 
 from vrf_perception import Detector
-from vrf_perception.inference import paths as paths_module
-from vrf_perception.inference.agreement import disagreement
+from vrf_perception.inference import ranking
 from vrf_perception.inference.backends import onnxruntime
-from vrf_perception.inference.paths import paths
+from vrf_perception.inference.ranking import rank_backends
 from vrf_perception.inference.runtimes import installed
 from vrf_perception.inference.selection import Candidates
+from vrf_perception.inference.startup_check import disagreement
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 
@@ -42,14 +42,14 @@ def test_each_runtime_finds_what_torch_finds(model, backend, precision, eager, s
     ],
 )
 def test_the_order_of_paths_on_a_gpu(backend, precision, expected):
-    assert ", ".join(map(str, paths(backend, precision, CUDA, cpu_only=False))) == expected
+    assert ", ".join(map(str, rank_backends(backend, precision, CUDA, cpu_only=False))) == expected
 
 
 def test_tensorrt_comes_first_unless_the_cpu_was_asked_for(monkeypatch):
-    monkeypatch.setattr(paths_module, "installed", lambda *names: "openvino" not in names)
+    monkeypatch.setattr(ranking, "installed", lambda *names: "openvino" not in names)
     monkeypatch.setattr(onnxruntime, "gpu_providers", lambda: [onnxruntime.TENSORRT, onnxruntime.CUDA])
-    assert paths("onnxruntime", "auto", CPU, cpu_only=False)[0] == ("onnxruntime", "fp16", onnxruntime.TENSORRT)
-    assert paths("onnxruntime", "auto", CPU, cpu_only=True)[0] == ("onnxruntime", "fp32", onnxruntime.CPU)
+    assert rank_backends("onnxruntime", "auto", CPU, cpu_only=False)[0] == ("onnxruntime", "fp16", onnxruntime.TENSORRT)
+    assert rank_backends("onnxruntime", "auto", CPU, cpu_only=True)[0] == ("onnxruntime", "fp32", onnxruntime.CPU)
 
 
 def test_new_weights_get_their_own_engine_cache(tmp_path, monkeypatch):
@@ -61,8 +61,8 @@ def test_new_weights_get_their_own_engine_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def compiles_to(monkeypatch):
     """Makes torch the only runtime, and the compiled path whatever the test says."""
-    monkeypatch.setattr(paths_module, "installed", lambda *names: False)
-    return lambda change: monkeypatch.setattr(paths_module, "compiled", lambda scorer: lambda x: change(*scorer(x)))
+    monkeypatch.setattr(ranking, "installed", lambda *names: False)
+    return lambda change: monkeypatch.setattr(ranking, "compiled", lambda scorer: lambda x: change(*scorer(x)))
 
 
 def no_triton(boxes, logits):

@@ -5,8 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vrf_perception.errors import InferenceError
-from vrf_perception.inference.selection import Candidates, select, shortlist, unpack
-from vrf_perception.inference.suppression import IOU, KEPT, UNDECIDED, suppress, suppress_in_graph
+from vrf_perception.inference.selection import (
+    KEPT,
+    NMS_IOU,
+    UNDECIDED,
+    Candidates,
+    nms,
+    nms_in_graph,
+    select,
+    top_candidates,
+    unpack,
+)
 
 
 def crowd(seed, count, spread):
@@ -21,7 +30,7 @@ def chain(count):
 
 
 def as_shortlist(boxes, logits):
-    return unpack(shortlist(torch.from_numpy(boxes)[None], torch.from_numpy(logits)[None]).numpy())[0]
+    return unpack(top_candidates(torch.from_numpy(boxes)[None], torch.from_numpy(logits)[None]).numpy())[0]
 
 
 @given(st.integers(0, 1000), st.integers(0, 400), st.sampled_from([5, 40, 300]), st.sampled_from([0.3, 0.5, 0.7]))
@@ -29,15 +38,15 @@ def test_both_forms_match_torchvision(seed, count, spread, iou):
     ops = pytest.importorskip("torchvision.ops")
     boxes = torch.from_numpy(crowd(seed, count, spread))
     expected = np.isin(np.arange(count), ops.nms(boxes, -torch.arange(count).float(), iou).numpy())
-    np.testing.assert_array_equal(suppress(boxes.numpy(), iou), expected)
-    verdict = suppress_in_graph(boxes[None], iou)[0].numpy()
-    np.testing.assert_array_equal((verdict == KEPT)[verdict != UNDECIDED], expected[verdict != UNDECIDED])
+    np.testing.assert_array_equal(nms(boxes.numpy(), iou), expected)
+    nms_state = nms_in_graph(boxes[None], iou)[0].numpy()
+    np.testing.assert_array_equal((nms_state == KEPT)[nms_state != UNDECIDED], expected[nms_state != UNDECIDED])
 
 
 def test_a_chain_too_long_for_the_graph_is_finished_on_the_host():
     boxes, logits = chain(40), np.linspace(3, 1, 40, dtype=np.float32)[:, None]
     candidates = as_shortlist(boxes, logits)
-    assert (candidates.verdict == UNDECIDED).any()
+    assert (candidates.nms_state == UNDECIDED).any()
     np.testing.assert_array_equal(select(candidates, 0.5).xyxy, boxes[::2])
 
 
@@ -57,7 +66,7 @@ def test_one_object_under_two_classes_is_one_box_with_both_scores():
 
 def test_boxes_of_one_view_do_not_suppress_each_other():
     boxes = np.float32([[0, 0, 10, 10]] * 3)
-    assert suppress(boxes, IOU, np.array([0, 0, 1])).tolist() == [True, True, False]
+    assert nms(boxes, NMS_IOU, np.array([0, 0, 1])).tolist() == [True, True, False]
 
 
 @pytest.mark.parametrize("prepare", [Candidates, as_shortlist])

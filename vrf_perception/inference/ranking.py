@@ -14,7 +14,7 @@ from vrf_perception.inference.scorer import fast_scorer
 from vrf_perception.networks.checkpoint import Checkpoint
 
 
-class Path(NamedTuple):
+class BackendChoice(NamedTuple):
     backend: str
     precision: str
     provider: str = onnxruntime.CPU
@@ -44,11 +44,11 @@ class Path(NamedTuple):
         return GraphBackend(score, device, dtype)
 
 
-LAST_RESORT = Path("eager", "fp32")
+LAST_RESORT = BackendChoice("eager", "fp32")
 
 
-def paths(backend: str, precision: str, device: torch.device, cpu_only: bool) -> list[Path]:
-    """What was asked for, then the other fast paths, then fp32 under eager torch. Asking for fp32 rules out the rest.
+def rank_backends(backend: str, precision: str, device: torch.device, cpu_only: bool) -> list[BackendChoice]:
+    """What was asked for, then the other fast back ends, then eager fp32. Asking for fp32 rules out the rest.
 
     `cpu_only` keeps ONNX Runtime off a GPU that it can use although torch cannot.
     """
@@ -56,15 +56,15 @@ def paths(backend: str, precision: str, device: torch.device, cpu_only: bool) ->
     def precisions(*fastest: str) -> list[str]:
         return ["fp32"] if precision == "fp32" else [p for p in (precision, *fastest, "fp32") if p != "auto"]
 
-    def variants(name: str) -> list[Path]:
+    def variants(name: str) -> list[BackendChoice]:
         if name == "openvino":
             native = openvino.native_precisions() if installed("openvino") else []
-            return [Path(name, p) for p in precisions(*native)]
+            return [BackendChoice(name, p) for p in precisions(*native)]
         if name == "onnxruntime":
             gpus = onnxruntime.gpu_providers() if installed(name) and not cpu_only and name == backend else []
-            on_gpu = [Path(name, p, provider) for provider in gpus for p in precisions("fp16")]
-            return on_gpu + [Path(name, p) for p in precisions()]
-        return [Path(name, p) for p in (precisions("fp16") if device.type == "cuda" else precisions())]
+            on_gpu = [BackendChoice(name, p, provider) for provider in gpus for p in precisions("fp16")]
+            return on_gpu + [BackendChoice(name, p) for p in precisions()]
+        return [BackendChoice(name, p) for p in (precisions("fp16") if device.type == "cuda" else precisions())]
 
     if backend == "eager":
         names = ["eager"]
