@@ -4,7 +4,7 @@ project(vrf_perception)
 find_package(ament_cmake REQUIRED)
 find_package(ament_cmake_python REQUIRED)
 
-# colcon does not look for packages inside a package.
+# colcon does not look for packages inside a package, so the node's messages are built here.
 add_subdirectory(vrf_msgs)
 
 ament_python_install_package(${PROJECT_NAME})

@@ -9,7 +9,9 @@
   <buildtool_depend>ament_cmake</buildtool_depend>
   <buildtool_depend>ament_cmake_python</buildtool_depend>
 
-  <!-- For vrf_msgs, which is built as a part of this package. -->
+  <!-- This package builds vrf_msgs. If the workspace also holds vrf_msgs as a package, the group makes colcon build
+       that first, so that the two never install the same files at once. A <depend> would make rosdep fail without it. -->
+  <group_depend>vrf_interfaces</group_depend>
   <buildtool_depend>rosidl_default_generators</buildtool_depend>
   <depend>geometry_msgs</depend>
   <depend>std_msgs</depend>

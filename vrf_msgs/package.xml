@@ -13,6 +13,7 @@
   <exec_depend>rosidl_default_runtime</exec_depend>
 
   <member_of_group>rosidl_interface_packages</member_of_group>
+  <member_of_group>vrf_interfaces</member_of_group>
 
   <export>
     <build_type>ament_cmake</build_type>

@@ -1,4 +1,4 @@
-"""What it takes to move large frames between processes, and a DDS domain of one's own."""
+"""DDS settings for large frames, and private ROS domains for the tools that start their own node."""
 
 import contextlib
 import ctypes
@@ -13,11 +13,11 @@ from pathlib import Path
 from vrf_perception.errors import ConfigError
 from vrf_perception.files import shipped_file
 
-PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")  # from Kilted, and before
-SEGMENT_BYTES = 128 * 2**20  # as in the profile
+PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")  # Kilted and later; earlier
+SEGMENT_BYTES = 128 * 2**20  # segment_size in config/fastdds.xml: five 4K frames
 SHARED_MEMORY = Path("/dev/shm")
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # option numbers in glibc's malloc.h
 
 
 def profile_path() -> Path:
@@ -49,7 +49,7 @@ def profile_environment() -> dict[str, str]:
 
 
 def keep_frame_memory() -> None:
-    """Has glibc reuse frame-sized blocks. By default it maps each afresh, and a 1080p frame costs 5 ms of faults."""
+    """Makes malloc reuse frame-sized blocks. By default each is mapped anew: 5 ms of page faults at 1080p."""
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if mallopt is not None:
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
@@ -86,7 +86,7 @@ def private_domain() -> Iterator[int]:
 
 @contextlib.contextmanager
 def environment(variables: dict[str, str]) -> Iterator[None]:
-    """Sets variables for a while: rclpy reads its transport settings from nowhere else."""
+    """Sets environment variables inside the block. They are the only way to give rclpy transport settings."""
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:

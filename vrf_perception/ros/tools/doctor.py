@@ -17,7 +17,7 @@ import vrf_perception
 from vrf_perception.errors import VrfError
 from vrf_perception.ros import transport
 
-MESSAGE_TYPES = {  # one type of each package, which in vision_msgs came with version 4
+MESSAGE_TYPES = {  # one message of each package; LabelInfo also proves that vision_msgs is version 4 or later
     "sensor_msgs": "Image",
     "diagnostic_msgs": "DiagnosticArray",
     "nav_msgs": "Odometry",

@@ -14,7 +14,7 @@ from rclpy.parameter import Parameter
 from vrf_perception.ros import transport
 from vrf_perception.ros.tools.process import NodeError, NodeProcess
 
-TIMEOUT = 300.0  # a first frame may wait for an engine to be built
+TIMEOUT = 300.0  # seconds: the first frame may wait for a TensorRT engine to be built
 _POLL_SECONDS = 0.005
 
 
@@ -48,7 +48,7 @@ class Peer:
             self.process.check()
 
     def wait_for(self, condition: Callable[[], Any], what: str, timeout: float = TIMEOUT) -> Any:
-        """The condition's first true value."""
+        """Polls `condition` and returns its first true value. `what` names it in the timeout's message."""
         deadline = time.monotonic() + timeout
         while not (result := condition()):
             self.check()
@@ -66,7 +66,7 @@ class Peer:
         return future.result()
 
     def set_parameters(self, values: Mapping[str, Any], node_name: str = "/detector") -> Any:
-        """Changes all of them or none. The result has `successful` and `reason`."""
+        """Sets the parameters atomically. The result has `successful` and `reason`."""
         changes = [Parameter(name, value=value).to_parameter_msg() for name, value in values.items()]
         request = SetParametersAtomically.Request(parameters=changes)
         return self.call(SetParametersAtomically, f"{node_name}/set_parameters_atomically", request).result
@@ -76,7 +76,7 @@ class Peer:
         self.wait_for(self._executor.create_task(destroy, entity).done, "the client's executor")
 
     def close(self) -> None:
-        self._executor.create_task(setattr, self, "_closing", True)  # only work ends the executor's wait
+        self._executor.create_task(setattr, self, "_closing", True)  # a task also wakes the executor
         self._thread.join()
         self._executor.shutdown()
         self.node.destroy_node()

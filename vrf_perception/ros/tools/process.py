@@ -60,7 +60,7 @@ class NodeProcess:
         return Path(self._log.name).read_text(encoding="utf-8", errors="replace")
 
     def check(self) -> None:
-        """Raises `NodeError`, with the node's last words, if it has exited."""
+        """Raises `NodeError`, with the last line that the node printed, if it has exited."""
         if self.process.poll() is not None:
             last_line = self.output.strip().rpartition("\n")[2]
             raise NodeError(f"the node exited with {self.process.returncode}: {last_line.rpartition(']: ')[2]}")
