@@ -1,4 +1,4 @@
-.PHONY: setup test demo
+.PHONY: setup test demo docs
 
 # SOURCE reaches the command through the environment, so that neither make nor the shell interprets it.
 unexport SOURCE
@@ -20,3 +20,6 @@ test: setup
 
 demo: setup
 	@scripts/in-env vrf demo $${VRF_DEMO_SOURCE:+-- "$$VRF_DEMO_SOURCE"}
+
+docs: setup
+	scripts/in-env python scripts/settings_page.py

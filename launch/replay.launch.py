@@ -5,6 +5,7 @@ from launch.actions import DeclareLaunchArgument, ExecuteProcess, IncludeLaunchD
 from launch.launch_description_sources import PythonLaunchDescriptionSource
 
 from launch import LaunchDescription
+from vrf_perception.ros.launch_arguments import refuse_unknown
 
 # The arguments of detector.launch.py apply too.
 OPTIONS = {
@@ -22,11 +23,15 @@ def finish(event, context):
     return Shutdown(reason="the replay has ended")
 
 
+def check(context):
+    refuse_unknown(__file__, context.launch_configurations, own=["bag", *OPTIONS])
+
+
 def score(context):
     given = context.launch_configurations
     command = [f"{get_package_prefix('vrf_perception')}/lib/vrf_perception/vrf", "replay", "--ros2-bag-play"]
     command += [f"{option}={given[name]}" for name, (option, _) in OPTIONS.items() if given[name]]
-    command += [f"--attach={given['namespace']}", "--", given["bag"]]
+    command += [f"--attach={given.get('namespace', '')}", "--", given["bag"]]
     return [ExecuteProcess(cmd=command, name="replay", output="screen", on_exit=finish)]
 
 
@@ -38,6 +43,7 @@ def generate_launch_description():
             *(DeclareLaunchArgument(name, default_value="", description=text) for name, (_, text) in OPTIONS.items()),
             DeclareLaunchArgument("tracking", default_value="true", description="Publish tracks, and score them"),
             DeclareLaunchArgument("respawn", default_value="false", description="Start the node again if it fails"),
+            OpaqueFunction(function=check),
             IncludeLaunchDescription(PythonLaunchDescriptionSource(str(detector))),
             OpaqueFunction(function=score),
         ]

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from vrf_perception.bags.reading import Bag
-from vrf_perception.ros.intake import IMAGE_TYPES
+from vrf_perception.ros.messages import IMAGE_TYPES
 from vrf_perception.ros.tools.peer import Peer
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The real node around a detector whose answers, pace and faults a test decides. Run as a script, it needs no torch."""
 
 import sys
+import threading
 import time
 
 import cv2
@@ -12,9 +13,9 @@ from vrf_perception.errors import ConfigError, InferenceError
 COMMAND = (sys.executable, __file__)
 CLASSES = ("blue", "green", "red")
 # The first pixel of a frame gives orders.
-FAULT, FATAL_FAULT, SLOW = (1, 2, 3), (1, 2, 4), (1, 2, 5)
+FAULT, FATAL_FAULT, SLOW, FINISH_BUILD = (1, 2, 3), (1, 2, 4), (1, 2, 5), (1, 2, 6)
 SLOW_SECONDS = 0.2
-SLOW_TO_BUILD = 1024  # a resolution
+SLOW_TO_BUILD = 1024  # a resolution whose detector is not ready until a frame orders FINISH_BUILD
 
 
 def picture(*boxes, size=(160, 120), order=None):
@@ -31,12 +32,14 @@ class BlobDetector:
     """Finds bright blobs, whose colour is their scores. Like a real one, it misses what is not upright: tall blobs."""
 
     broken = False
+    may_finish_build = threading.Event()
 
     def __init__(self, model, weights, resolution, device, classes, **others):
         if BlobDetector.broken or weights:
             raise ConfigError("this detector cannot be built")
         if resolution == SLOW_TO_BUILD:
-            time.sleep(1.5)
+            print("building", flush=True)
+            BlobDetector.may_finish_build.wait()
         self.class_names, self.threshold, self.classes = CLASSES, 0.5, classes
         self.description, self.weights, self.device = f"{model} at {resolution}", "blobs", device
         self.stage_ms = {}
@@ -51,6 +54,8 @@ class BlobDetector:
         if orders & {FAULT, FATAL_FAULT}:
             BlobDetector.broken = FATAL_FAULT in orders
             raise InferenceError("out of memory")
+        if FINISH_BUILD in orders:
+            BlobDetector.may_finish_build.set()
         if SLOW in orders:
             time.sleep(SLOW_SECONDS)
         self.stage_ms = {"batch_size": len(frames)}
@@ -69,7 +74,11 @@ class BlobDetector:
         return found[(found.confidence >= self.threshold) & np.isin(found.class_id, wanted)]
 
 
-if __name__ == "__main__":
+def run():
     from vrf_perception.ros.main import main
 
-    sys.exit(main(make_detector=BlobDetector))
+    return main(make_detector=BlobDetector)
+
+
+if __name__ == "__main__":
+    sys.exit(run())

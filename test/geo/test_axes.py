@@ -5,7 +5,7 @@ import pytest
 
 from vrf_perception import Detections
 from vrf_perception.geo import Camera, Ground, Locator, Pose, camera_pose
-from vrf_perception.geo.geodesy import to_geodetic
+from vrf_perception.geo.geodesy import Anchor
 from vrf_perception.geo.mount import from_mavlink_axes, mavlink_gimbal_reference
 
 CAMERA = Camera(np.array([[1000, 0, 1499.5], [0, 1000, 1499.5], [0, 0, 1]]), 3000, 3000)
@@ -95,13 +95,13 @@ def test_the_ground_s_height_and_the_object_s_own_shorten_the_ray():
 def test_latitude_grows_to_the_north_and_longitude_to_the_east():
     """At 60° north on WGS 84, a degree of latitude is 111,412 m and one of longitude 55,800 m."""
     antenna = np.array([5.0, 6.0, 80.0])
-    north, east = to_geodetic(antenna + np.array([[0, 111.412, -80], [55.8, 0, -80]]), antenna, (60, 10, 80))
+    north, east = Anchor(antenna, 60, 10, 80).to_geodetic(antenna + np.array([[0, 111.412, -80], [55.8, 0, -80]]))
     assert north[:2] == pytest.approx((60.001, 10), abs=1e-7)
     assert east[:2] == pytest.approx((60, 10.001), abs=1e-7)
     assert north[2] == pytest.approx(0, abs=0.01)
 
 
 def test_a_fix_without_altitude_still_gives_latitude_and_longitude():
-    ((latitude, longitude, altitude),) = to_geodetic(np.zeros((1, 3)), np.zeros(3), (-33, -70, np.nan))
+    ((latitude, longitude, altitude),) = Anchor(np.zeros(3), -33, -70, np.nan).to_geodetic(np.zeros((1, 3)))
     assert (latitude, longitude) == pytest.approx((-33, -70))
     assert np.isnan(altitude)

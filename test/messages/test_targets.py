@@ -1,5 +1,7 @@
 """The hand-packed messages, read back by rclpy's own deserializer."""
 
+from dataclasses import replace
+
 import hypothesis
 import hypothesis.strategies as st
 import numpy as np
@@ -12,7 +14,7 @@ from vrf_msgs.msg import TargetArray
 from vrf_perception import Detections
 from vrf_perception.geo import Targets
 from vrf_perception.media.drawing import class_colour
-from vrf_perception.messages.targets import serialize_detections_3d, serialize_overlay, serialize_targets
+from vrf_perception.messages.writing import serialize_detections_3d, serialize_overlay, serialize_targets
 from vrf_perception.ros.messages import make_header
 
 names = st.text("abcé_", max_size=9)
@@ -34,7 +36,9 @@ def xyz(vector):
 def test_targets(has_fix, frame_id, labels, ids):
     header, targets = make_header(1_500_000_007, frame_id), some_targets(ids)
     geodetic = targets.sizes * 90 if has_fix else None
-    message = deserialize_message(serialize_targets(header, targets, labels, geodetic, 4), TargetArray)
+    message = deserialize_message(
+        serialize_targets(header, replace(targets, geodetic=geodetic, unplaced=4), labels), TargetArray
+    )
     assert (message.header, message.unplaced, [target.id for target in message.targets]) == (header, 4, ids)
     for row, target in enumerate(message.targets):
         assert (target.class_id, target.score) == (labels[targets.tracks.class_id[row]], targets.tracks.confidence[row])

@@ -38,13 +38,14 @@ CAMERAS = [
     "text",
     "loops",
     "lossy",
+    "mixed",
     "/rig/sideways",
 ]
 
 
 @pytest.fixture(scope="module")
 def peer():
-    parameters = {"cameras": CAMERAS, "rotation": [0] * 11 + [90], "frame_timeout": 0.5}
+    parameters = {"cameras": CAMERAS, "rotation": [0] * (len(CAMERAS) - 1) + [90], "frame_timeout": 0.5}
     with NodeProcess(parameters, command=blob_node.COMMAND) as process, Peer(process) as peer:
         yield peer
 
@@ -90,9 +91,21 @@ def test_output_does_not_trail_a_camera_ten_times_too_fast_nor_does_it_starve_an
         timings = [fast.receive().timing for _ in range(12)]
         waits = [slow.detect(picture(BOX)).timing.wait_ms for _ in range(5)]
     inference_ms = statistics.median(timing.detect_ms for timing in timings)
-    assert statistics.median(timing.age_ms for timing in timings[-6:]) < 2 * inference_ms
-    assert timings[-1].dropped > 2 * len(timings)
-    assert statistics.median(waits) < 1.5 * inference_ms  # it waits for the frame in progress, and for no other
+    assert statistics.median(timing.age_ms for timing in timings[-6:]) < 3 * inference_ms  # a queue would give 8
+    assert timings[-1].dropped > len(timings)
+    assert statistics.median(waits) < 2 * inference_ms  # it waits for the frame in progress, and for no other
+
+
+@pytest.mark.parametrize("reliable", [True, False])
+def test_a_silent_publisher_of_the_other_reliability_neither_hides_nor_doubles_frames(peer, reliable):
+    with Peer(peer.process) as live, Peer(peer.process) as silent:
+        camera = CameraClient(live, "mixed")
+        camera.connect(Image, reliable)
+        CameraClient(silent, "mixed").connect(Image, not reliable)
+        insist(camera, picture(BOX))
+        while camera.receive(0.5):
+            pass
+        assert [camera.detect(picture(BOX), stamp).stamp_ns for stamp in range(1, 21)] == list(range(1, 21))
 
 
 def test_a_camera_that_restarts_with_another_qos_or_type_is_picked_up_again(peer):

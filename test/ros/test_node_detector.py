@@ -8,7 +8,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-import yaml
 from node_probes import PATIENCE, image, latched
 from raw_frames import RAW_ENCODINGS, image_fields
 from sensor_msgs.msg import CompressedImage
@@ -16,11 +15,9 @@ from vision_msgs.msg import Detection2DArray, VisionInfo
 
 from vrf_perception import Detector
 from vrf_perception.networks.checkpoint import find_checkpoint
-from vrf_perception.ros import transport
 from vrf_perception.ros.client import running_node
 from vrf_perception.ros.main import EXIT_BAD_CONFIGURATION
 from vrf_perception.ros.messages import byte_array, make_header
-from vrf_perception.ros.parameters import BY_NAME
 from vrf_perception.ros.tools.process import NodeProcess
 from vrf_perception.simulation import sample_frame
 
@@ -105,14 +102,6 @@ def test_a_corrupt_checkpoint_is_one_clear_line_and_a_non_zero_exit(tmp_path):
     with NodeProcess({"weights": weights}, command=EXECUTABLE) as node:
         assert node.process.wait(PATIENCE) == EXIT_BAD_CONFIGURATION
         assert str(weights) in node.output and len(node.output.splitlines()) == 1
-
-
-@pytest.mark.parametrize("preset", sorted(transport.profile_path().parent.glob("*.yaml")), ids=lambda path: path.stem)
-def test_a_preset_holds_only_valid_parameters(preset):
-    values = yaml.safe_load(preset.read_text())["/**"]["ros__parameters"]
-    assert values and values.keys() <= BY_NAME.keys()
-    for name, value in values.items():
-        BY_NAME[name].parse(value)
 
 
 def test_a_short_soak_answers_every_frame_in_level_memory():

@@ -1,20 +1,22 @@
 """What the node publishes, and how its parameters change."""
 
+import sys
 import threading
 
 import blob_node
 import pytest
-from blob_node import CLASSES, SLOW_TO_BUILD, picture
+from blob_node import CLASSES, FINISH_BUILD, SLOW_TO_BUILD, picture
 from diagnostic_msgs.msg import DiagnosticStatus
 from node_probes import latched, parameter, status
 from rcl_interfaces.srv import DescribeParameters
+from rclpy.qos import ReliabilityPolicy
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray, LabelInfo, VisionInfo
 
 from vrf_perception.ros.client import running_node
 from vrf_perception.ros.messages import decode_image, make_header
-from vrf_perception.ros.parameters import BY_NAME
+from vrf_perception.settings import ROWS
 
 FRAME = picture((10, 20, 50, 40, (102, 0, 255)), (70, 60, 100, 70, (0, 153, 0)))  # red or maybe blue; green
 
@@ -28,7 +30,7 @@ def running():
 @pytest.fixture
 def camera(running):
     yield running
-    defaults = {name: setting.default for name, setting in BY_NAME.items() if setting.live}
+    defaults = {name: setting.default for name, setting in ROWS.items() if setting.live}
     assert running.peer.set_parameters(defaults).successful
 
 
@@ -87,35 +89,20 @@ def test_the_threshold_and_the_class_filter_change_live(camera, change, classes)
 def test_a_refused_change_leaves_the_node_as_it_was(camera, change):
     result = camera.peer.set_parameters({"threshold": 0.9} | change)
     assert not result.successful and result.reason
-    assert all(parameter(camera.peer, name) == BY_NAME[name].default for name in ("threshold", *change))
+    assert all(parameter(camera.peer, name) == ROWS[name].default for name in ("threshold", *change))
     assert len(camera.detect(FRAME).detections) == 2
 
 
-@pytest.mark.parametrize(
-    ("name", "typed", "meant"),
-    [
-        ("resolution", "1000", 1000),
-        ("weights", "null", None),
-        ("rotation", -90, (270,)),
-        ("autostart", "False", False),
-        ("cameras", "['front', /rig/down/]", ("front", "/rig/down")),
-    ],
-)
-def test_a_value_typed_the_natural_way_is_understood(name, typed, meant):
-    assert BY_NAME[name].parse(typed) == meant
-
-
 def test_frames_are_answered_while_another_model_is_built(camera):
-    before, answered = latched(camera.peer, VisionInfo, "vision_info"), 0
-    camera.detect(FRAME)
+    before = latched(camera.peer, VisionInfo, "vision_info")
     change = threading.Thread(target=camera.peer.set_parameters, args=[{"resolution": SLOW_TO_BUILD}])
     change.start()
-    while change.is_alive():
-        answer = camera.detect(FRAME)
-        answered += answer.timing.age_ms < 500
-        assert len(answer.detections) == 2 and answer.timing.age_ms < 1400
+    camera.peer.wait_for(lambda: "building" in camera.peer.process.output, "the build to start")
+    assert [len(camera.detect(FRAME).detections) for _ in range(3)] == [2] * 3 and change.is_alive()
+    camera.detect(picture(order=FINISH_BUILD))
+    change.join()
     after = latched(camera.peer, VisionInfo, "vision_info")
-    assert answered > 3 and str(SLOW_TO_BUILD) in after.method and after.database_version > before.database_version
+    assert str(SLOW_TO_BUILD) in after.method and after.database_version > before.database_version
 
 
 def test_a_late_subscriber_learns_the_classes_and_the_threshold(camera):
@@ -147,10 +134,12 @@ def test_diagnostics_and_timing_give_rates_drops_age_and_stage_times(camera):
 
 
 def test_parameters_have_descriptions_and_ranges_and_a_typo_is_pointed_out(camera):
-    request = DescribeParameters.Request(names=list(BY_NAME))
+    request = DescribeParameters.Request(names=list(ROWS))
     response = camera.peer.call(DescribeParameters, "/detector/describe_parameters", request)
     described = {descriptor.name: descriptor for descriptor in response.descriptors}
-    assert all(descriptor.description for descriptor in described.values())
+    assert {name: descriptor.description for name, descriptor in described.items()} == {
+        name: row.help for name, row in ROWS.items()
+    }
     assert described["resolution"].integer_range[0].to_value == 4096
     assert described["threshold"].floating_point_range[0].to_value == 1.0
     assert "unknown parameter treshold: did you mean threshold?" in camera.peer.process.output
@@ -167,3 +156,29 @@ def test_under_simulated_time_the_node_works_before_the_clock_starts_and_ages_fr
             return camera.detect(FRAME, 10**9).timing.age_ms == 250
 
         assert camera.peer.wait_for(age_is_simulated, "an age of 250 ms", 60)
+
+
+def test_standard_qos_overrides_apply_to_outputs_and_to_the_camera():
+    overrides = {
+        "qos_overrides./detections.publisher.durability": "transient_local",
+        "qos_overrides./image_raw.subscription.reliability": "best_effort",
+    }
+    with running_node(overrides, command=blob_node.COMMAND) as camera:
+        node = camera.peer.node
+        (listening,) = camera.peer.wait_for(lambda: node.get_subscriptions_info_by_topic("/image_raw"), "the node")
+        assert listening.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT
+        camera.connect(reliable=False)
+        camera.peer.wait_for(lambda: camera.send(FRAME) or camera.receive(1), "an answer")
+        assert len(latched(camera.peer, Detection2DArray, "detections").detections) == 2
+        assert "unknown parameter" not in camera.peer.process.output
+
+
+def test_a_fault_in_tracking_is_reported_once_and_detections_go_on():
+    program = "import sys, blob_node, vrf_perception as v; del v.Tracker.update; sys.exit(blob_node.run())"
+    command = [sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path}; {program}"]
+    with running_node({"tracking": True}, command=command) as camera:
+        camera.connect()
+        camera.peer.node.create_timer(0.2, lambda: camera.send(FRAME))
+        assert [len(camera.receive().detections) for _ in range(3)] == [2] * 3
+        assert status(camera.peer, "/image_raw tracking", lambda one, _: "AttributeError" in one.message)
+        assert camera.peer.process.output.count("tracking failed") == 1

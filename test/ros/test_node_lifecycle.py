@@ -17,7 +17,7 @@ from rclpy.parameter import Parameter
 from vrf_perception import Detector
 from vrf_perception.ros import transport
 from vrf_perception.ros.client import running_node
-from vrf_perception.ros.node import DetectorNode
+from vrf_perception.ros.node.lifecycle import DetectorNode
 
 FRAME = picture((10, 20, 50, 40, (0, 0, 255)))
 

@@ -23,10 +23,8 @@ from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import ImageMarker, Marker, MarkerArray
 
 from vrf_msgs.msg import TargetArray
-from vrf_perception.errors import ConfigError
 from vrf_perception.ros.client import CameraClient
 from vrf_perception.ros.messages import LATCHED_QOS, make_header, nanoseconds
-from vrf_perception.ros.targets.parameters import mount_of
 from vrf_perception.ros.tools.peer import Peer
 from vrf_perception.ros.tools.process import NodeProcess
 
@@ -178,12 +176,12 @@ def test_each_missing_or_bad_input_gives_no_position_and_a_diagnostic():
             assert not bench.targets
 
         bench.feeds["camera_info"] = lambda _: CameraInfo(width=160, height=120)
+        refused("nothing publishes /pose")
+        bench.feeds["pose"] = pose
         refused("not calibrated")
         bench.feeds["camera_info"] = lambda _: CameraInfo(width=320, height=240, k=INFO.k)
         refused("calibration is for 320x240, but frames are 160x120")
         bench.feeds["camera_info"] = lambda _: INFO
-        refused("nothing publishes /pose")
-        bench.feeds["pose"] = pose
         bench.target()
 
         del bench.feeds["pose"]
@@ -243,20 +241,3 @@ def test_two_cameras_share_the_vehicle_and_have_their_own_gimbals():
                 ),
             }
             assert place(bench.target().targets[0]) == expected
-
-
-@pytest.mark.parametrize(
-    ("changes", "cause"),
-    [
-        ({"camera_mount": (0, 90, 0)}, "needs 6 numbers"),
-        ({"camera_mount": DOWN, "cameras": ("a", "b")}, "needs 12 numbers"),
-        ({"mount_reference": ("horizon",)}, "needs camera_mount or gimbal_topic"),
-        ({"mount_reference": ("body", "body")}, "one value"),
-        ({"camera_mount": DOWN, "gimbal_topic": "gimbal"}, "pitch must be 0"),
-        ({"camera_mount": (0, 0, 0, 0, 45, 0), "rotation": (180,)}, "rolled by 180"),
-    ],
-)
-def test_a_mount_that_could_misplace_targets_is_refused(changes, cause):
-    values = {"cameras": (), "camera_mount": (), "mount_reference": ("body",), "gimbal_topic": None, "rotation": (0,)}
-    with pytest.raises(ConfigError, match=cause):
-        mount_of(values | changes, 0)

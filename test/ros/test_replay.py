@@ -18,7 +18,7 @@ from vrf_perception.bags.writing import new_bag
 from vrf_perception.cli import main
 from vrf_perception.datasets import Dataset, Record
 from vrf_perception.ros.tools import replay as replaying
-from vrf_perception.ros.tools import replay_target
+from vrf_perception.ros.tools import replay_node
 from vrf_perception.ros.tools.peer import Peer
 from vrf_perception.ros.tools.process import NodeProcess
 from vrf_perception.simulation import Flight
@@ -132,7 +132,7 @@ def test_a_live_camera_and_an_absent_node_are_refused(attached, running, tmp_pat
         assert "a camera publishes on /front/eo/compressed" in attached(bag)
     finally:
         running.destroy(running.node.destroy_publisher, camera)
-    monkeypatch.setattr(replay_target, "DISCOVERY_SECONDS", 0.1)
+    monkeypatch.setattr(replay_node, "DISCOVERY_SECONDS", 0.1)
     assert "a detector node in /back" in attached(bag, "--attach", "back")
     assert "--model is for a node that the replay starts" in attached(bag, "--model", "vrf_detr")
 

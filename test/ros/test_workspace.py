@@ -1,6 +1,5 @@
 """The package as a ROS user builds it."""
 
-import ast
 import os
 import shutil
 import subprocess
@@ -12,8 +11,6 @@ from node_probes import latched
 from vision_msgs.msg import VisionInfo
 
 from vrf_perception.ros.client import running_node
-from vrf_perception.ros.main import EXIT_BAD_CONFIGURATION
-from vrf_perception.ros.parameters import BY_NAME
 from vrf_perception.simulation import sample_frame
 
 ROOT = Path(__file__).parents[2]
@@ -82,11 +79,3 @@ def test_a_ground_station_builds_the_messages_alone_and_a_package_depends_on_the
     (tmp_path / "src" / "vrf_perception").symlink_to(ROOT)  # as on the drone
     needed = colcon(tmp_path, "list", "--names-only", "--topological-order", "--packages-up-to", "vrf_perception")
     assert needed.split() == ["vrf_msgs", "vrf_perception"]
-
-
-def test_the_launch_file_agrees_with_the_node():
-    """Read as text, since launch is not on PyPI."""
-    statements = ast.parse((ROOT / "launch" / "detector.launch.py").read_text()).body
-    constants = {s.targets[0].id: ast.literal_eval(s.value) for s in statements if isinstance(s, ast.Assign)}
-    assert constants["PARAMETERS"].keys() - BY_NAME.keys() == {"use_sim_time"}
-    assert constants["EXIT_BAD_CONFIGURATION"] == EXIT_BAD_CONFIGURATION

@@ -16,7 +16,7 @@ _COEFFICIENTS = {
     "equidistant": (4,),
     "fisheye": (4,),
 }
-_ROUND_TRIP = 0.5  # pixels by which a ray, distorted again, may miss its pixel
+_ROUND_TRIP = 0.5  # px: the largest reprojection error of an undistorted point
 _UNTIL_EXACT = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-3)
 
 
@@ -60,6 +60,10 @@ class Camera:
         width, height = np.array([info.roi.width or info.width, info.roi.height or info.height]) // binning
         turned = rectified and rectification.any()
         return cls(matrix, int(width), int(height), distortion, fisheye, rectification if turned else np.eye(3))
+
+    def check_size(self, width: int, height: int) -> None:
+        if (self.width, self.height) != (width, height):
+            raise CannotLocate(f"the calibration is for {self.width}x{self.height}, but frames are {width}x{height}")
 
     def rays(self, points: np.ndarray) -> np.ndarray:
         """[N, 3] unit vectors in the optical frame, through points [N, 2] counted from the corner, as boxes are.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from vrf_perception.geo.history import PoseHistory, is_pose
 from vrf_perception.geo.pose import CannotLocate, Pose
 
-MAX_FRAMES = 1000
+MAX_FRAMES = 1000  # bounds memory where a detector of tags publishes a frame for each
 
 
 class FrameTree:

@@ -10,10 +10,10 @@ import numpy as np
 
 from vrf_perception.geo.pose import CannotLocate, Pose
 
-SECONDS_KEPT = 30.0
-READINGS_KEPT = 4000
+SECONDS_KEPT = 30.0  # longer than any frame is delayed
+READINGS_KEPT = 4000  # bounds the memory of a fast source
 TIME_JUMP = 1.0  # a stamp more than this far behind the newest means that time started again, as when a bag loops
-MANOEUVRE = np.array([3.0, 3.0, 3.0, 1.0, 1.0, 1.0])  # m/s² and rad/s² that may go unseen between two poses
+MAX_ACCELERATION = np.array([3.0, 3.0, 3.0, 1.0, 1.0, 1.0])  # m/s² and rad/s² that may go unseen between two poses
 
 T = TypeVar("T")
 
@@ -25,6 +25,10 @@ class History(Generic[T]):
         self.name = name
         self._stamps: list[float] = []
         self._readings: list[T] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._stamps
 
     def add(self, stamp: float, reading: T) -> None:
         stamps, readings = self._stamps, self._readings
@@ -64,7 +68,7 @@ class PoseHistory(History[tuple[Sequence[float], Sequence[float], np.ndarray | N
             self.add(stamp, (position, xyzw, covariance))
 
     def at(self, stamp: float, timeout: float) -> Pose:
-        """The pose at `stamp`, with the doubt added that comes from not having one at that instant.
+        """The pose at `stamp`, with the error of interpolating added to its covariance.
 
         It is interpolated, or extrapolated if the next pose is still on its way, from a pose within `timeout`.
         """
@@ -88,7 +92,7 @@ class PoseHistory(History[tuple[Sequence[float], Sequence[float], np.ndarray | N
         return Pose(
             pose.position + share * (second.position - pose.position),
             cv2.Rodrigues(share * turn)[0] @ pose.rotation,
-            covariance + np.diag((MANOEUVRE * ahead * (stamp - stamps[other]) / 2) ** 2),
+            covariance + np.diag((MAX_ACCELERATION * ahead * (stamp - stamps[other]) / 2) ** 2),
         )
 
 

@@ -1,4 +1,8 @@
-"""Intersects each object's ray with level ground, and carries every known error into the result."""
+"""Intersects each object's ray with level ground, and propagates every known error into the result.
+
+For a camera at c and a unit ray r, an object of height h on ground at z = g is at p = c + r (g + h/2 - c_z) / r_z.
+Its covariance is J Σ Jᵀ, summed over the independent causes: the box, the height, the pose and the ground.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,22 +11,24 @@ import numpy as np
 
 from vrf_perception.detections import Detections
 from vrf_perception.geo.camera import Camera
+from vrf_perception.geo.geodesy import Anchor
 from vrf_perception.geo.pose import CannotLocate, Pose, cross_matrix
-from vrf_perception.geo.velocity import Velocities
-from vrf_perception.settings import within
+from vrf_perception.geo.velocity import VelocityFilter
+from vrf_perception.settings import ROWS
 
-# The middle of a box is half-way up the object. Ignoring that puts a car seen at 45° three quarters of a metre too far.
+# In metres. A box's centre is half-way up its object: ignoring that puts a car seen at 45° 0.75 m too far.
 HEIGHTS = {
     **dict.fromkeys(("pedestrian", "person"), 1.7),
     **dict.fromkeys(("people", "bicycle", "motor", "motorcycle", "tricycle"), 1.3),
     **{"car": 1.5, "awning-tricycle": 1.8, "van": 2.0, "truck": 3.0, "bus": 3.2},
 }
-UNKNOWN_HEIGHT = 1.0
-HEIGHT_ERROR = 0.15  # of the middle, as a share of the height
-BOX_ERROR = 0.04  # of the middle, as a share of the box's side
-PIXEL_ERROR = 0.5
-PREDICTED_BOX_ERROR = 0.2
-CUT_BOX_ERROR = 0.5  # where the frame's edge hides part of the object, as a share of the box's longer side
+UNKNOWN_HEIGHT = 1.0  # m, for any other class
+# Standard deviations of a box's centre:
+HEIGHT_ERROR = 0.15  # vertically, as a share of the class's height, since objects of one class differ
+BOX_ERROR = 0.04  # in the image, as a share of the box's side, for a detected box
+PIXEL_ERROR = 0.5  # px, which even the smallest box has
+PREDICTED_BOX_ERROR = 0.2  # as a share of the side, for a box that the tracker predicted
+CUT_BOX_ERROR = 0.5  # as a share of the longer side, where the frame's edge hides part of the object
 EDGE = 0.004  # a box this near the frame's edge, as a share of the frame's longer side, is taken to be cut
 
 
@@ -51,6 +57,8 @@ class Targets:
     velocities: np.ndarray  # [N, 3]
     velocity_covariances: np.ndarray  # [N, 3, 3]
     sizes: np.ndarray  # [N, 3] a square footprint from the box's longer side, and the class's usual height
+    geodetic: np.ndarray | None = None  # [N, 3] latitude, longitude and altitude, if there is a fix
+    unplaced: int = 0  # how many of the frame's tracks have no position, and so no row
 
     def __len__(self) -> int:
         return len(self.tracks)
@@ -67,10 +75,12 @@ class Locator:
 
     def __init__(self, class_names: Sequence[str], min_depression: float = 10.0) -> None:
         self._heights = np.array([HEIGHTS.get(name.lower(), UNKNOWN_HEIGHT) for name in class_names])
-        self._min_depression = np.radians(within("min_depression", min_depression, (1, 90)))
-        self._velocities = Velocities()
+        self._min_depression = np.radians(ROWS["min_depression"].parse(min_depression))
+        self._velocities = VelocityFilter()
 
-    def locate(self, tracks: Detections, stamp: float, camera: Camera, pose: Pose, ground: Ground) -> Targets:
+    def locate(
+        self, tracks: Detections, stamp: float, camera: Camera, pose: Pose, ground: Ground, anchor: Anchor | None = None
+    ) -> Targets:
         """`pose` is the optical frame's. Objects too near the horizon are left out; velocities need `track_id`."""
         if not pose.position[2] > ground.height:
             raise CannotLocate(
@@ -104,7 +114,9 @@ class Locator:
         )
         footprint = ((xyxy[:, 2:] - xyxy[:, :2]) * np.linalg.norm(per_pixel, axis=1)).max(1)
         sizes = np.column_stack([footprint, footprint, heights])
-        return Targets(tracks, positions, by_box + by_pose, velocities, velocity_covariances, sizes)
+        geodetic = None if anchor is None else anchor.to_geodetic(positions)
+        motion = velocities, velocity_covariances
+        return Targets(tracks, positions, by_box + by_pose, *motion, sizes, geodetic, len(placed) - len(tracks))
 
 
 def _pixel_error(tracks: Detections, camera: Camera) -> tuple[np.ndarray, np.ndarray]:

@@ -3,9 +3,8 @@
 import numpy as np
 
 from vrf_perception.geo.pose import Pose
-from vrf_perception.settings import choose
+from vrf_perception.settings import MOUNT_REFERENCES, choose
 
-REFERENCES = ("body", "horizon", "world")
 OPTICAL = Pose(rotation=np.array([[0.0, 0.0, 1.0], [-1.0, 0.0, 0.0], [0.0, -1.0, 0.0]]))  # in forward, left, up
 
 _FLIP = np.diag([1.0, -1.0, -1.0])  # between forward, right, down and forward, left, up
@@ -22,7 +21,7 @@ def camera_pose(body: Pose, mount: Pose, reference: str = "body") -> Pose:
         reference: what that attitude is relative to. `body` is a fixed camera. `horizon` is a stabilised gimbal that
             follows the vehicle's heading but not its tilt. `world` is one that holds its own heading, with yaw 0 east.
     """
-    reference = choose("mount_reference", reference, REFERENCES)
+    reference = choose("mount_reference", reference, MOUNT_REFERENCES)
     if reference == "body":
         return body @ mount @ OPTICAL
     heading = np.arctan2(body.rotation[1, 0], body.rotation[0, 0]) if reference == "horizon" else 0.0

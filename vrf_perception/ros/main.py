@@ -49,7 +49,7 @@ class _RosLogHandler(logging.Handler):
         self._logger = logger
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:  # rclpy allows one severity a line of code
+        if record.levelno >= logging.WARNING:  # rclpy ties a severity to each line of code that logs
             self._logger.warning(record.getMessage())
         else:
             self._logger.info(record.getMessage())
@@ -65,7 +65,7 @@ def main(**node_options: Any) -> int:
         import rclpy
         from rclpy.signals import SignalHandlerOptions
 
-        from vrf_perception.ros.node import DetectorNode
+        from vrf_perception.ros.node.lifecycle import DetectorNode
     except ImportError as error:
         return _refuse(f"{error}: `vrf doctor` prints the fix")
     try:
@@ -91,14 +91,14 @@ def _refuse(problem: str) -> int:
 def _run(node: Any, stop: _Exit) -> None:
     from rclpy.lifecycle import TransitionCallbackReturn
 
-    from vrf_perception.ros.executor import DetectorExecutor
+    from vrf_perception.ros.node.executor import DetectorExecutor
 
     library_log = logging.getLogger("vrf_perception")
     library_log.addHandler(_RosLogHandler(node.get_logger()))
     library_log.setLevel(logging.INFO)
     library_log.propagate = False
 
-    if node.values["autostart"] and stop.code is None:
+    if node.settings.autostart and stop.code is None:
         success = TransitionCallbackReturn.SUCCESS
         if node.trigger_configure() != success or node.trigger_activate() != success:
             stop.request(EXIT_BAD_CONFIGURATION)

@@ -1,7 +1,6 @@
 """Conversions between ROS messages and arrays, and the node's quality-of-service settings."""
 
 import array
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,19 +16,29 @@ try:
 except ImportError:  # Humble
     from rclpy.qos_event import PublisherEventCallbacks, SubscriptionEventCallbacks
 
-# Each default handler of QoS events lengthens every wait of the executor, and the other end logs a mismatch too.
+IMAGE_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
+# rclpy's default handlers of QoS events slow every wait of the executor, and the other end logs a mismatch anyway.
 NO_PUBLISHER_EVENTS = PublisherEventCallbacks(use_default_callbacks=False)
+NO_SUBSCRIPTION_EVENTS = SubscriptionEventCallbacks(use_default_callbacks=False)
 # Reliable, so that subscribers of either reliability match.
 OUTPUT_QOS = QoSProfile(depth=10)
 LATCHED_QOS = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
-def only_lost_messages(callback: Callable[[Any], None] | None) -> SubscriptionEventCallbacks:
-    return SubscriptionEventCallbacks(message_lost=callback, use_default_callbacks=False)
-
-
 def nanoseconds(stamp: Time) -> int:
     return stamp.sec * 10**9 + stamp.nanosec
+
+
+def seconds(message: Any) -> float:
+    return nanoseconds(message.header.stamp) / 1e9
+
+
+def xyz(vector: Any) -> tuple[float, ...]:
+    return vector.x, vector.y, vector.z
+
+
+def xyzw(quaternion: Any) -> tuple[float, ...]:
+    return quaternion.x, quaternion.y, quaternion.z, quaternion.w
 
 
 def make_header(stamp_ns: int, frame_id: str) -> Header:

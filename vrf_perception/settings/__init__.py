@@ -7,6 +7,7 @@ from vrf_perception.settings.table import (
     MAX_DETECTIONS,
     MAX_TILED_RESOLUTION,
     MODELS,
+    MOUNT_REFERENCES,
     PRECISIONS,
     RESOLUTION_RANGE,
     ROWS,

@@ -144,6 +144,10 @@ GROUPS = (DetectorSettings, NodeSettings, TrackingSettings, GeolocationSettings)
 class Settings(GeolocationSettings, TrackingSettings, NodeSettings, DetectorSettings):
     """All settings. To change some, make a new table with `dataclasses.replace`."""
 
+    @property
+    def tracks_objects(self) -> bool:
+        return self.tracking or self.geolocation
+
     def rotation_of(self, camera: int) -> int:
         return self.rotation[camera % len(self.rotation)]
 

@@ -16,7 +16,7 @@ from vrf_perception.media.drawing import draw_detections, draw_outlines
 from vrf_perception.media.files import FrameSource, VideoWriter
 from vrf_perception.ros.client import CameraClient, running_node
 from vrf_perception.ros.messages import LATCHED_QOS
-from vrf_perception.ros.tools.demo_player import FlightPlayer, Player, flight_parameters
+from vrf_perception.ros.tools.demo_player import FlightPlayer, FramePlayer, flight_parameters
 from vrf_perception.simulation import Flight
 from vrf_perception.simulation.picture import FlightPicture
 from vrf_perception.simulation.scoring import FlightScore, spread
@@ -78,7 +78,7 @@ def _fly(client: CameraClient, flight: Flight, write: Callable[[np.ndarray], Non
 
 
 def _play(client: CameraClient, source: FrameSource, write: Callable[[np.ndarray], None], limit: int | None) -> Report:
-    player, latencies, boxes = Player(client), [], 0
+    player, latencies, boxes = FramePlayer(client), [], 0
     identities: set[int] = set()
     total = min(filter(None, (source.count, limit)), default=None)
     for frame in tqdm(itertools.islice(source, limit), total=total, unit="frame", disable=None):

@@ -24,7 +24,7 @@ PATIENCE = 30.0  # seconds for the outputs that follow a frame's detections
 
 
 @dataclass(frozen=True)
-class Result:
+class Published:
     """What the node published for one frame. The latency runs from sending the frame to receiving its detections."""
 
     detections: Detections
@@ -32,7 +32,7 @@ class Result:
     latency_ms: float
 
 
-class Player:
+class FramePlayer:
     """Needs a node with `tracking` on."""
 
     def __init__(self, client: CameraClient) -> None:
@@ -44,7 +44,7 @@ class Player:
     def stamp_ns(self, seconds: float) -> int:
         return self.start_ns + round(seconds * 1e9)
 
-    def play(self, bgr: np.ndarray, seconds: float) -> Result:
+    def play(self, bgr: np.ndarray, seconds: float) -> Published:
         stamp_ns = self.stamp_ns(seconds)
         message = image_message(bgr, make_header(stamp_ns, "camera_optical"))
         sent = time.monotonic()
@@ -52,7 +52,7 @@ class Player:
         if answer.detections is None:
             raise DataError(f"the node refused the frame at {seconds:.2f} s: {answer.timing.failure}")
         tracks = parse_boxes(self._take(self._tracks, stamp_ns, "tracks")).detections(self.client.class_names)
-        return Result(answer.detections, tracks, 1000 * (answer.received - sent))
+        return Published(answer.detections, tracks, 1000 * (answer.received - sent))
 
     def _take(self, received: dict[int, Any], stamp_ns: int, topic: str) -> Any:
         return self.client.peer.wait_for(lambda: received.pop(stamp_ns, None), f"a frame's {topic}", PATIENCE)
@@ -76,7 +76,7 @@ def odometry(world_from_body: np.ndarray, stamp_ns: int) -> Odometry:
     return message
 
 
-class FlightPlayer(Player):
+class FlightPlayer(FramePlayer):
     """Also plays the flight's calibration and poses, to a node that was given `flight_parameters`."""
 
     def __init__(self, client: CameraClient, flight: Flight) -> None:
@@ -89,7 +89,7 @@ class FlightPlayer(Player):
         self._info = client.peer.node.create_publisher(CameraInfo, client.topic("camera_info"), OUTPUT_QOS)
         self._poses = client.peer.node.create_publisher(Odometry, client.topic("odom"), OUTPUT_QOS)
 
-    def __iter__(self) -> Iterator[tuple[FlightFrame, Result, list[Target]]]:
+    def __iter__(self) -> Iterator[tuple[FlightFrame, Published, list[Target]]]:
         step = 1 / self.flight.fps
         self._warm_up()
         self._poses.publish(self.pose_message(0))

@@ -21,9 +21,9 @@ from vrf_perception.evaluation.deliveries import Deliveries, Truth
 from vrf_perception.evaluation.scoring import Evaluation
 from vrf_perception.messages.reading import NANOSECONDS, parse_boxes, restamped, stamp_of
 from vrf_perception.ros.client import Answer
-from vrf_perception.ros.intake import IMAGE_TYPES
+from vrf_perception.ros.messages import IMAGE_TYPES
 from vrf_perception.ros.tools.process import NodeError
-from vrf_perception.ros.tools.replay_target import Target, open_target
+from vrf_perception.ros.tools.replay_node import RunningNode, open_node
 from vrf_perception.settings import within
 
 LAST_ANSWER_SECONDS = 30.0
@@ -65,10 +65,10 @@ def replay(bag: Bag, truth: Truth | None, criteria: Criteria, playback: Playback
     parameters = dict(playback.parameters) | ({"tracking": True} if truth and truth[0].has_identities else {})
     lower = playback.set_threshold or (truth and truth[0].labelled)
     with (
-        open_target(parameters, playback.attach) as target,
-        target.lowered(criteria.threshold) if lower else contextlib.nullcontext(),
+        open_node(parameters, playback.attach) as node,
+        node.lowered(criteria.threshold) if lower else contextlib.nullcontext(),
     ):
-        player = Player(bag, topic, target, truth, criteria)
+        player = BagPlayer(bag, topic, node, truth, criteria)
         if playback.mode == "lockstep":
             player.play_in_lockstep()
         elif playback.mode == "realtime":
@@ -76,22 +76,22 @@ def replay(bag: Bag, truth: Truth | None, criteria: Criteria, playback: Playback
         else:
             player.follow_ros2_bag_play(playback.rate)
         player.finish()
-    evaluation = player.deliveries.evaluate(playback.mode, target.description)
-    evaluation.flight_threshold = target.threshold
+    evaluation = player.deliveries.evaluate(playback.mode, node.description)
+    evaluation.flight_threshold = node.threshold
     return evaluation
 
 
-class Player:
+class BagPlayer:
     """Connects to the node and warms it up. Each way of playing then fills `deliveries`."""
 
-    def __init__(self, bag: Bag, topic: str, target: Target, truth: Truth | None, criteria: Criteria) -> None:
-        self._bag, self._topic, self._target, self._camera = bag, topic, target, target.camera
+    def __init__(self, bag: Bag, topic: str, node: RunningNode, truth: Truth | None, criteria: Criteria) -> None:
+        self._bag, self._topic, self._node, self._camera = bag, topic, node, node.camera
         self._truth_stamps = truth[1] if truth else ()
         self._node_seconds: dict[int, float] = {}
         self._first_failure = ""
         self._camera.connect(IMAGE_TYPES[bag.types[topic]])
         self.deliveries = Deliveries(bag.name, truth, self._camera.class_names, criteria)
-        if target.tracking:
+        if node.tracking:
             self._camera.listen(Detection2DArray, "tracks", self._on_tracks, raw=True)
         # A first frame pays for building the engine. Its stamp is ahead, so the tracker then starts afresh.
         _, stamp, data = next(bag.frames(topic))
@@ -142,20 +142,20 @@ class Player:
             raise DataError(f"no ground truth has the stamp of a frame of {self._topic}")
         if deliveries.failed:
             log.warning("The node could not read %d frames; the first: %s", len(deliveries.failed), self._first_failure)
-        if self._target.tracking:
+        if self._node.tracking:
             last = next(reversed(deliveries.received))
-            self._target.wait_for(lambda: last in deliveries.tracks, "the last tracks", LAST_ANSWER_SECONDS)
+            self._node.wait_for(lambda: last in deliveries.tracks, "the last tracks", LAST_ANSWER_SECONDS)
 
     def _detect(self, data: bytes) -> Answer:
         """Passes over answers to frames from before the replay."""
 
         def own_answer() -> Answer | None:
-            self._target.refuse_other_cameras(own=1)
+            self._node.refuse_other_cameras(own=1)
             answer = self._camera.receive(timeout=1)
             return answer if answer and answer.stamp_ns == stamp_of(data) else None
 
         self._camera.send(data)
-        return self._target.wait_for(own_answer, "the answer to a frame")
+        return self._node.wait_for(own_answer, "the answer to a frame")
 
     def _frames(self) -> Iterable[tuple[float, int, bytes]]:
         frames, total = self._bag.frames(self._topic), self._bag.count(self._topic)

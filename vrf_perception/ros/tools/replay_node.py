@@ -22,7 +22,7 @@ DISCOVERY_SECONDS = 30.0
 log = logging.getLogger("vrf_perception")
 
 
-class Target:
+class RunningNode:
     """One camera of a running detector node.
 
     Attributes:
@@ -105,10 +105,10 @@ class Target:
 
 
 @contextlib.contextmanager
-def open_target(parameters: Mapping[str, Any], attach: str | None) -> Iterator[Target]:
+def open_node(parameters: Mapping[str, Any], attach: str | None) -> Iterator[RunningNode]:
     """Starts a node with `parameters` on a private domain or, given a namespace to `attach` to, finds one there."""
     with contextlib.ExitStack() as stack:
         process = stack.enter_context(NodeProcess(parameters)) if attach is None else None
-        target = Target(stack.enter_context(Peer(process)), attach or "")
-        log.info("Playing to %s: %s", target.name, target.description)
-        yield target
+        node = RunningNode(stack.enter_context(Peer(process)), attach or "")
+        log.info("Playing to %s: %s", node.name, node.description)
+        yield node

@@ -7,7 +7,7 @@ from typing import Any
 from rcl_interfaces.srv import SetParameters, SetParametersAtomically
 from rclpy.executors import Executor, ShutdownException, TimeoutException
 
-from vrf_perception.ros.health import FirstReports
+from vrf_perception.ros.node.diagnostics import FirstReports
 
 
 class DetectorExecutor(Executor):

@@ -1,5 +1,6 @@
 """The lifecycle node: configuring loads the model and creates the outputs, activating starts listening."""
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterator
@@ -13,43 +14,45 @@ from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 
-import vrf_perception
 from vrf_perception.errors import ConfigError, VrfError
-from vrf_perception.ros import parameters
-from vrf_perception.ros.camera import Camera, Job
-from vrf_perception.ros.engine import Engine, ModelInfo
-from vrf_perception.ros.health import FirstReports, status_message
-from vrf_perception.ros.messages import OUTPUT_QOS, make_header
-from vrf_perception.ros.stage import ERROR, OK, WARN, Ports, Status
-from vrf_perception.ros.worker import Worker
+from vrf_perception.geo import Vehicle
+from vrf_perception.pipeline import Pipeline
+from vrf_perception.ros.autopilots.standard import VehicleReader
+from vrf_perception.ros.messages import make_header
+from vrf_perception.ros.node.camera import Arrival, CameraChannel
+from vrf_perception.ros.node.diagnostics import ERROR, OK, PERIOD, WARN, FirstReports, Status, status_message
+from vrf_perception.ros.node.parameters import declare_parameters
+from vrf_perception.ros.node.worker import Worker
+from vrf_perception.ros.topics import Topics
+from vrf_perception.settings import ROWS
+from vrf_perception.shared_detector import ModelInfo, SharedDetector
 
-FOLLOW_PERIOD = 0.1
-DIAGNOSTICS_PERIOD = 1.0
+CAMERA_POLL_SECONDS = 0.1  # rclpy has no event for a new publisher, and a camera's frames are lost until it is noticed
+SENSOR_POLL_SECONDS = 0.5
 
 
 class DetectorNode(LifecycleNode):
     """Spin it with `DetectorExecutor`, so that frames are answered during a change of model.
 
     Attributes:
-        values: the parameters in force.
-        fault: why the node cannot go on, once that is so. Its process should then exit.
+        settings: the parameters in force. A change replaces the whole table.
     """
 
     def __init__(self, make_detector: Callable[..., Any] | None = None, **options: Any) -> None:
         self._group = ReentrantCallbackGroup()
         super().__init__("detector", **options)
-        self.fault: str | None = None
         self._make_detector = make_detector
-        self._ports: list[Ports] = []
-        self._cameras: list[Camera] = []
-        self._engine: Engine | None = None
+        self._topics: list[Topics] = []
+        self._cameras: list[CameraChannel] = []
+        self._autopilot: VehicleReader | None = None
+        self._detector: SharedDetector | None = None
         self._worker: Worker | None = None
         self._announced: ModelInfo | None = None
         self._announcements = 0
         self._reports = FirstReports()
         self._changing = threading.RLock()  # parameters change on a thread of their own
         try:
-            self.values = parameters.declare_parameters(self)
+            self.settings = declare_parameters(self)
         except ConfigError:
             super().destroy_node()
             raise
@@ -57,10 +60,16 @@ class DetectorNode(LifecycleNode):
         for service in self.services:
             if service.srv_type is ChangeState:
                 service.callback = functools.partial(_answer_transition, service.callback)
-        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", OUTPUT_QOS)
+        self._diagnostics = Topics(self).publisher(DiagnosticArray, "/diagnostics")
         steady = Clock(clock_type=ClockType.STEADY_TIME)  # simulated time may stand still
-        self.create_timer(FOLLOW_PERIOD, self._follow_cameras, clock=steady)
-        self.create_timer(DIAGNOSTICS_PERIOD, self._publish_diagnostics, clock=steady)
+        self.create_timer(CAMERA_POLL_SECONDS, self._follow_cameras, clock=steady)
+        self.create_timer(SENSOR_POLL_SECONDS, self._follow_sensors, clock=steady)
+        self.create_timer(PERIOD, self._publish_diagnostics, clock=steady)
+
+    @property
+    def fault(self) -> str | None:
+        """Why the node cannot go on, once that is so. Its process should then exit."""
+        return self._worker.fault if self._worker else None
 
     @property
     def default_callback_group(self) -> CallbackGroup:
@@ -78,10 +87,11 @@ class DetectorNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
-        assert self._engine is not None
-        self._worker = Worker(self._engine, self._give_up)
+        assert self._detector is not None
+        self._worker = Worker(self._detector)
         for camera in self._cameras:
-            camera.start()
+            camera.health.start()
+        self._follow_cameras()
         return TransitionCallbackReturn.SUCCESS
 
     def on_deactivate(self, state: LifecycleState) -> TransitionCallbackReturn:
@@ -99,75 +109,89 @@ class DetectorNode(LifecycleNode):
         super().destroy_node()
 
     def _configure(self) -> None:
-        parameters.check_together(self.values)
-        for index, namespace in enumerate(self.values["cameras"] or [""]):
-            self._ports.append(Ports(self, self.values, namespace, index))
-        if len({ports.image_topic for ports in self._ports}) < len(self._ports):
-            raise ConfigError(f"cameras names one camera twice: {', '.join(self.values['cameras'])}")
-        self._cameras = [Camera(ports, self._submit) for ports in self._ports]
-        score_floor = min(stage.score_floor for camera in self._cameras for stage in camera.stages)
-        self._engine = Engine(self._make_detector or vrf_perception.Detector, self.values, score_floor)
-        self._announce(self._engine)
+        settings = self.settings
+        settings.check_together()
+        self._topics = [Topics(self, namespace) for namespace in ("", *(settings.cameras or [""]))]
+        own_topics, *camera_topics = self._topics
+        if len({topics.resolve(settings.image_topic) for topics in camera_topics}) < len(camera_topics):
+            raise ConfigError(f"cameras names one camera twice: {', '.join(settings.cameras)}")
+        self._detector = SharedDetector(settings, self._make_detector, background=True)
+        if settings.geolocation:
+            self._autopilot = VehicleReader(own_topics, Vehicle(settings, self.get_namespace()))
+        self._cameras = [
+            CameraChannel(topics, Pipeline(settings, self._detector, index), self._autopilot, self._submit)
+            for index, topics in enumerate(camera_topics)
+        ]
+        self._follow_sensors()
+        self._announce(self._detector.info)
 
     def _stop(self) -> None:
         if self._worker is not None:
             self._worker.stop()
             self._worker = None
             for camera in self._cameras:
-                camera.stop()
+                camera.images.close()
+                camera.pipeline.reset()
 
     def _release(self) -> None:
         with self._changing:
             self._stop()
-            for ports in self._ports:
-                ports.close()
-            self._ports, self._cameras, self._announced = [], [], None
-            if self._engine is not None:
-                self._engine.close()
-                self._engine = None
+            for topics in self._topics:
+                topics.close()
+            if self._detector is not None:
+                self._detector.close()
+            self._topics, self._cameras, self._autopilot, self._detector, self._announced = [], [], None, None, None
 
-    def _submit(self, job: Job) -> bool:
-        return self._worker is None or self._worker.submit(job)
+    def _submit(self, camera: CameraChannel, arrival: Arrival) -> bool:
+        return self._worker is None or self._worker.submit(camera, arrival)
 
-    def _give_up(self, fault: str) -> None:
-        self.fault = fault
-
-    def _announce(self, engine: Engine) -> None:
-        if engine.info != self._announced:
-            self._announced = engine.info
+    def _announce(self, model: ModelInfo) -> None:
+        if model != self._announced:
+            self._announced = model
             self._announcements += 1
             for camera in self._cameras:
-                camera.announce(engine.info, self._announcements)
+                camera.publishers.model(self.get_clock().now().nanoseconds, model, self._announcements)
 
     def _on_parameters(self, changes: list[Parameter]) -> SetParametersResult:
+        if not (known := [change for change in changes if change.name in ROWS]):
+            return SetParametersResult(successful=True)
         with self._changing:
             try:
-                self._change({c.name: c.value for c in changes if c.name in parameters.BY_NAME})
+                self._change({c.name: ROWS[c.name].default if c.value is None else c.value for c in known})
             except Exception as error:
                 self.get_logger().warning(f"refused a change of parameters: {_one_line(error)}")
                 return SetParametersResult(successful=False, reason=_one_line(error))
         return SetParametersResult(successful=True)
 
     def _change(self, given: dict[str, Any]) -> None:
-        values = self.values | {name: parameters.BY_NAME[name].parse(value) for name, value in given.items()}
-        if self._engine is not None:
+        settings = dataclasses.replace(self.settings, **given)
+        if self._detector is not None:
             for name in given:
-                if values[name] != self.values[name] and not parameters.BY_NAME[name].live:
+                if getattr(settings, name) != getattr(self.settings, name) and not ROWS[name].live:
                     raise ConfigError(f"{name} can change only while the node is unconfigured")
-            parameters.check_together(values)
-            self._engine.apply(values)
-            self._announce(self._engine)
-        self.values.update(values)
+            settings.check_together()
+            self._detector.apply(settings)
+            self._announce(self._detector.info)
+        self.settings = settings
+        for camera in self._cameras:
+            camera.pipeline.settings = settings
+        if self._autopilot is not None:
+            self._autopilot.vehicle.settings = settings
 
     def _follow_cameras(self) -> None:
-        if self._engine is not None and self._worker is not None:
-            self._announce(self._engine)
+        if self._detector is not None and self._worker is not None:
+            self._announce(self._detector.info)
             for camera in self._cameras:
-                camera.intake.follow()
+                camera.images.follow()
+
+    def _follow_sensors(self) -> None:
+        if self._autopilot is not None:
+            for subscriber in (*self._autopilot.subscribers, *(s for camera in self._cameras for s in camera.sensors)):
+                subscriber.follow()
 
     def _publish_diagnostics(self) -> None:
         name = self.get_fully_qualified_name().lstrip("/")
-        device = self._engine.info.device if self._engine else ""
+        device = self._detector.info.device if self._detector else ""
         message = DiagnosticArray(header=make_header(self.get_clock().now().nanoseconds, ""))
         for part, status in self._statuses():
             message.status.append(status_message(f"{name}: {part}", device, status))
@@ -176,11 +200,11 @@ class DetectorNode(LifecycleNode):
         self._diagnostics.publish(message)
 
     def _statuses(self) -> Iterator[tuple[str, Status]]:
-        if self._engine is None:
+        if self._detector is None:
             yield "model", Status(WARN, "not configured")
             return
-        info = self._engine.info
-        values = {"model": info.description, "threshold": info.threshold, "rebuilds": self._engine.rebuilds}
+        info = self._detector.info
+        values = {"model": info.description, "threshold": info.threshold, "rebuilds": self._detector.rebuilds}
         if self._worker is None:
             yield "model", Status(WARN, "not active", values)
             return

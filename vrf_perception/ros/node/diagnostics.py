@@ -1,24 +1,57 @@
-"""One camera's counts and times, and what they say about its health."""
+"""Counts and times, and the statuses on /diagnostics that follow from them."""
 
 import re
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 
-from vrf_perception.ros.stage import ERROR, OK, WARN, Status
 from vrf_perception.ros.transport import cure_for_loss
 
-WINDOW_SECONDS = 5.0
-_WINDOW_FRAMES = 1000
-_OTHER_CLOCK_MS = 60_000
+OK, WARN, ERROR = range(3)
+PERIOD = 1.0  # s between two reports, as is usual on /diagnostics
+WINDOW_SECONDS = 5.0  # rates and times cover this much of the past, and a fault stays on show this long
+_WINDOW_FRAMES = 1000  # bounds the memory of that window
+_OTHER_CLOCK_MS = 60_000  # frames that seem older than this are stamped by another clock
 
 
-class Health:
+@dataclass(frozen=True)
+class Status:
+    """One line of /diagnostics."""
+
+    level: int
+    message: str
+    values: dict[str, Any] = field(default_factory=dict)
+
+
+class StageHealth:
+    """The status of a step that follows detection, such as tracking."""
+
+    def __init__(self) -> None:
+        self._latest: Status | None = None
+        self._flagged, self._flagged_until = Status(OK, ""), 0.0
+
+    def report(self, status: Status) -> None:
+        """The state after the latest frame."""
+        self._latest = status
+
+    def flag(self, level: int, message: str) -> None:
+        """A passing fault, which stays on show long enough for a report, even if the next frame is fine."""
+        self._flagged, self._flagged_until = Status(level, message), time.monotonic() + 1.5 * PERIOD
+
+    def status(self) -> Status | None:
+        latest, flagged = self._latest, self._flagged
+        if time.monotonic() > self._flagged_until or (latest is not None and latest.level > flagged.level):
+            return latest
+        return Status(flagged.level, flagged.message, latest.values if latest else {})
+
+
+class CameraHealth:
     """Written by the executor's thread and the worker's. Times are those of `time.monotonic`."""
 
     def __init__(self) -> None:
@@ -31,12 +64,12 @@ class Health:
         self._arrived_at = self._answered_at = self._started_at = time.monotonic()
 
     def start(self) -> None:
-        """Silence counts from here."""
+        """Starts the timeouts."""
         self._arrived_at = self._answered_at = self._started_at = time.monotonic()
 
     def count_arrival(self, now: float) -> None:
         with self._lock:
-            if self._arrived_at <= self._answered_at:  # nothing was owed, so the wait for an answer starts now
+            if self._arrived_at <= self._answered_at:  # no frame was pending, so the timeout starts now
                 self._answered_at = now - 1e-6
             self.received += 1
             self._arrived_at = now

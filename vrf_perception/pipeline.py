@@ -1,0 +1,106 @@
+"""One camera's frames to detections, tracks and targets. The node, the commands and library users all run this."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from vrf_perception.detections import Detections
+from vrf_perception.geo import Locator, Targets, Viewpoint
+from vrf_perception.media.rotation import rotate, unrotate
+from vrf_perception.settings import Settings
+from vrf_perception.shared_detector import ModelInfo, SharedDetector
+from vrf_perception.tracking import WEAKEST_SCORE, Tracker, Tracks
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What is known about one frame. Boxes are in the pixels of `bgr`, the picture as the camera sent it.
+
+    Attributes:
+        stamp: when the frame was taken, in seconds.
+        detections: the objects that reach the model's threshold.
+        candidates: those, and the weaker boxes that only the tracker uses.
+        stage_ms: the time of each of the detector's own stages.
+        tracks: None until the frame is tracked.
+        targets: None until the frame is located.
+    """
+
+    bgr: np.ndarray = field(repr=False)
+    stamp: float
+    model: ModelInfo
+    detections: Detections
+    candidates: Detections
+    stage_ms: dict[str, float]
+    tracks: Tracks | None = None
+    targets: Targets | None = None
+
+
+class Pipeline:
+    """Call it with each frame of one camera, in order.
+
+    A caller that wants each result as soon as it exists runs the three steps itself: `detect`, `track`, `locate`.
+
+    Args:
+        detector: one that is shared with other cameras. By default, it is built from the settings.
+        camera: which entry applies, of the settings that have one per camera.
+
+    Attributes:
+        settings: may be replaced between frames, after `detector.apply` has accepted the new ones.
+    """
+
+    def __init__(
+        self, settings: Settings | None = None, detector: SharedDetector | None = None, camera: int = 0
+    ) -> None:
+        self.settings = settings or Settings()
+        self.settings.check_together()
+        self.detector, self.camera = detector or SharedDetector(self.settings), camera
+        self.tracker = Tracker()
+        self._locator: Locator | None = None
+        self._previous: tuple[float, tuple[str, ...], tuple[int, ...]] | None = None  # stamp, classes and frame size
+
+    def __call__(self, bgr: np.ndarray, stamp: float, viewpoint: Viewpoint | None = None) -> Result:
+        """Detects; tracks if the settings say so; and, given a `viewpoint`, locates the tracks on the ground."""
+        (result,) = detect([self], [bgr], [stamp])
+        if self.settings.tracks_objects or viewpoint is not None:
+            result = self.track(result)
+        return result if viewpoint is None else self.locate(result, viewpoint)
+
+    def track(self, result: Result) -> Result:
+        settings, tracker, previous = self.settings, self.tracker, self._previous
+        self._previous = current = result.stamp, result.model.class_names, result.bgr.shape
+        if previous is not None and (current[0] < previous[0] or current[1:] != previous[1:]):
+            self.reset()
+        tracker.new_track_score = (
+            result.model.threshold if settings.new_track_score is None else settings.new_track_score
+        )
+        tracker.lost_track_seconds, tracker.coast_seconds = settings.lost_track_seconds, settings.coast_seconds
+        boxes = result.candidates[result.candidates.confidence >= WEAKEST_SCORE]
+        image = result.bgr if settings.track_with_image else None
+        return replace(result, tracks=tracker.update(boxes, result.stamp, image))
+
+    def locate(self, result: Result, viewpoint: Viewpoint) -> Result:
+        """Raises `CannotLocate` if the frame as a whole cannot be placed."""
+        assert result.tracks is not None, "a frame is tracked before it is located"
+        camera, pose, ground, anchor = viewpoint
+        camera.check_size(*result.bgr.shape[1::-1])
+        self._locator = self._locator or Locator(result.model.class_names, self.settings.min_depression)
+        return replace(result, targets=self._locator.locate(result.tracks, result.stamp, camera, pose, ground, anchor))
+
+    def reset(self) -> None:
+        """Forgets all tracks and their velocities, as after a pause of unknown length."""
+        self.tracker.reset()
+        self._locator = None
+
+
+def detect(pipelines: Sequence[Pipeline], pictures: Sequence[np.ndarray], stamps: Sequence[float]) -> list[Result]:
+    """The first step, for one frame of each of several pipelines that share a detector. A GPU runs them as a batch."""
+    rotations = [pipeline.settings.rotation_of(pipeline.camera) for pipeline in pipelines]
+    found, model, stage_ms = pipelines[0].detector.detect(list(map(rotate, pictures, rotations)))
+    results = []
+    for bgr, stamp, rotation, upright in zip(pictures, stamps, rotations, found, strict=True):
+        boxes = unrotate(upright, rotation, bgr.shape[1], bgr.shape[0])
+        results.append(Result(bgr, stamp, model, boxes[boxes.confidence >= model.threshold], boxes, stage_ms))
+    return results

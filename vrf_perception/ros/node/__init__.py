@@ -1,0 +1,1 @@
+"""The lifecycle node: its parameters, cameras, scheduling and diagnostics."""

@@ -1,0 +1,170 @@
+"""One camera in the node: a frame arrives, goes through the pipeline, and each result is published as it is ready."""
+
+import contextlib
+import math
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from std_msgs.msg import Header
+
+from vrf_perception.geo import CannotLocate
+from vrf_perception.pipeline import Pipeline, Result
+from vrf_perception.ros.autopilots.standard import RigReader, VehicleReader
+from vrf_perception.ros.messages import decode_image, nanoseconds
+from vrf_perception.ros.node.diagnostics import ERROR, OK, WARN, CameraHealth, FirstReports, StageHealth, Status
+from vrf_perception.ros.outputs.publishers import Publishers
+from vrf_perception.ros.subscriber import ImageSubscriber
+from vrf_perception.ros.topics import Topics
+
+
+@dataclass
+class Arrival:
+    """An image message, and the milliseconds that each step has taken since it arrived."""
+
+    message: Any
+    at: float = field(default_factory=time.monotonic)
+    times_ms: dict[str, float] = field(default_factory=dict)
+
+    def lap(self, name: str) -> None:
+        """Records the time since the previous step ended."""
+        self.times_ms[name] = (time.monotonic() - self.at) * 1000 - sum(self.times_ms.values())
+
+
+class CameraChannel:
+    """Hands each arrival to `submit`. The worker thread then calls `decode`, `publish` and `finish`, or `refuse`.
+
+    Args:
+        submit: returns whether the frame replaced an older one that was still waiting.
+        autopilot: None without geolocation.
+    """
+
+    def __init__(
+        self,
+        topics: Topics,
+        pipeline: Pipeline,
+        autopilot: VehicleReader | None,
+        submit: Callable[["CameraChannel", Arrival], bool],
+    ) -> None:
+        self.pipeline, self._node, self._submit = pipeline, topics.node, submit
+        self.health = CameraHealth()
+        self.images = ImageSubscriber(topics, pipeline.settings.image_topic, self._on_frame, self.health.count_lost)
+        self._rig_reader = RigReader(topics, autopilot.vehicle, pipeline.camera) if autopilot else None
+        self.sensors = self._rig_reader.subscribers if self._rig_reader else []
+        self._required = self.sensors + autopilot.required if autopilot else []
+        self.publishers = Publishers(topics, pipeline.settings)
+        self._stages = {name: StageHealth() for name in ("tracking", "geolocation", "drawing")}
+        if pipeline.settings.tracks_objects:
+            self._stages["tracking"].report(Status(OK, "0 tracks"))
+        if autopilot:
+            self._stages["geolocation"].report(Status(WARN, "no frame yet"))
+        self._reports = FirstReports()
+        self._previous_stamp, self._was_zero, self._unplaced_frames = -math.inf, False, 0
+
+    def _on_frame(self, message: Any) -> None:
+        arrival = Arrival(message)
+        self.health.count_arrival(arrival.at)
+        self.health.dropped += self._submit(self, arrival)
+
+    def decode(self, arrival: Arrival) -> tuple[np.ndarray, float]:
+        """The picture, and its stamp in seconds."""
+        arrival.lap("wait_ms")
+        bgr = decode_image(arrival.message)
+        # A single zero is where a bag or a simulation starts. Zeros that repeat are a camera that sets no stamps.
+        stamp_ns = nanoseconds(arrival.message.header.stamp)
+        unstamped, self._was_zero = self._was_zero and not stamp_ns, not stamp_ns
+        stamp = (self._node.get_clock().now().nanoseconds / 1e9 or arrival.at) if unstamped else stamp_ns / 1e9
+        self.health.time_jumps += stamp < self._previous_stamp
+        self._previous_stamp = stamp
+        arrival.lap("decode_ms")
+        return bgr, stamp
+
+    def publish(self, arrival: Arrival, result: Result) -> None:
+        """Publishes the detections, which do not wait for tracking or for any other camera."""
+        arrival.lap("detect_ms")
+        self.publishers.detections(arrival.message.header, result, self.pipeline.settings)
+        arrival.lap("publish_ms")
+        stamp_ns, now_ns = nanoseconds(arrival.message.header.stamp), self._node.get_clock().now().nanoseconds
+        arrival.times_ms["latency_ms"] = sum(arrival.times_ms.values())
+        arrival.times_ms["age_ms"] = (now_ns - stamp_ns) / 1e6 if stamp_ns and now_ns else math.nan
+
+    def finish(self, arrival: Arrival, result: Result) -> None:
+        """Tracks, locates and draws, and then reports the frame's times."""
+        started, header = time.monotonic(), arrival.message.header
+        if self.pipeline.settings.tracks_objects:
+            with self._stage("tracking") as health:
+                result = self._track(header, result, health)
+        if self._rig_reader is not None and result.tracks is not None:
+            with self._stage("geolocation") as health:
+                self._locate(header, result, self._rig_reader, health)
+        with self._stage("drawing"):
+            self.publishers.pictures(header, result)
+        arrival.times_ms["extras_ms"] = (time.monotonic() - started) * 1000
+        stage_ms = result.stage_ms
+        self.health.count_answer(arrival.times_ms | {f"detector_{name}_ms": ms for name, ms in stage_ms.items()})
+        self._report(arrival, detections=len(result.detections), stage_names=[*stage_ms], stage_ms=[*stage_ms.values()])
+
+    def refuse(self, arrival: Arrival, cause: str) -> None:
+        """Publishes no detections at all for the frame, since an empty array would mean that nothing is there."""
+        self.health.count_failure(cause)
+        if self._reports.is_new(cause):
+            self._node.get_logger().warning(f"dropped a frame of {self.images.topic}: {cause}")
+        arrival.times_ms["age_ms"] = math.nan
+        self._report(arrival, failure=cause)
+
+    def statuses(self) -> Iterator[tuple[str, Status]]:
+        status = self.health.status(self.pipeline.settings.frame_timeout, self.images.explain_silence)
+        status.values["input"] = ", ".join(map(str, self.images.offers))
+        yield self.images.topic, status
+        for name, health in self._stages.items():
+            if (stage_status := health.status()) is not None:
+                yield f"{self.images.topic} {name}", stage_status
+
+    def _track(self, header: Header, result: Result, health: StageHealth) -> Result:
+        result = self.pipeline.track(result)
+        self.publishers.tracks(header, result, self.pipeline.settings)
+        values = {"published": len(result.tracks or ()), "remembered": len(self.pipeline.tracker)}
+        health.report(Status(OK, f"{values['published']} tracks", values))
+        return result
+
+    def _locate(self, header: Header, result: Result, reader: RigReader, health: StageHealth) -> None:
+        """A frame that cannot be placed gets no message, since an empty one would mean that nothing is there."""
+        try:
+            if silent := next((subscriber for subscriber in self._required if not subscriber.heard), None):
+                raise CannotLocate(silent.explain_silence())
+            viewpoint = reader.rig.viewpoint(result.stamp, header.frame_id)
+            result = self.pipeline.locate(result, viewpoint)
+        except CannotLocate as problem:
+            self._unplaced_frames += 1
+            health.report(Status(ERROR, f"no position: {problem}", {"frames_without_position": self._unplaced_frames}))
+            health.flag(WARN, f"no position for a recent frame: {problem}")
+            if self._reports.is_new(str(problem)):
+                self._node.get_logger().warning(f"no position: {problem}")
+            return
+        targets = result.targets
+        assert targets is not None
+        world = Header(stamp=header.stamp, frame_id=reader.rig.vehicle.world_frame)
+        self.publishers.targets(world, result, self.pipeline.settings)
+        values = {"targets": len(targets), "unplaced": targets.unplaced, "ground_height": viewpoint.ground.height}
+        values |= {"fix": viewpoint.anchor is not None, "frames_without_position": self._unplaced_frames}
+        if targets.unplaced:
+            cause = "too near the horizon, or outside the calibrated view"
+            health.report(Status(WARN, f"no position for {targets.unplaced} objects: {cause}", values))
+        else:
+            health.report(Status(OK, f"{len(targets)} targets", values))
+
+    @contextlib.contextmanager
+    def _stage(self, name: str) -> Iterator[StageHealth]:
+        """An exception in the block is reported, and costs only that stage's output."""
+        try:
+            yield self._stages[name]
+        except Exception as error:
+            self._stages[name].flag(ERROR, repr(error))
+            if self._reports.is_new(repr(error)):
+                self._node.get_logger().error(f"{name} failed: {traceback.format_exc()}")
+
+    def _report(self, arrival: Arrival, **fields: Any) -> None:
+        self.publishers.timing(header=arrival.message.header, dropped=self.health.dropped, **arrival.times_ms, **fields)

@@ -1,0 +1,164 @@
+"""Subscriptions that adapt to their publishers' message type and QoS, whichever end starts first."""
+
+import functools
+import importlib
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+from vrf_perception.ros.messages import IMAGE_TYPES, nanoseconds
+from vrf_perception.ros.topics import Topics
+from vrf_perception.ros.transport import cure_for_loss
+
+SENSOR_QUEUE = 100  # messages; a second of the fastest pose stream, in case the executor is held up
+
+
+class Offer(NamedTuple):
+    """How a publisher sends its messages. `type_name` is as in `sensor_msgs/msg/Image`."""
+
+    topic: str
+    type_name: str
+    reliable: bool = False
+    latched: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.topic} ({self.type_name.rpartition('/')[2]}, {'reliable' if self.reliable else 'best effort'})"
+
+
+class Subscriber:
+    """Calls `callback` with each message of a sensor's topic, whose type is one of `types`.
+
+    Attributes:
+        heard: whether any message has arrived.
+        offers: how it is subscribed now.
+    """
+
+    def __init__(self, topics: Topics, topic: str, types: Sequence[str], callback: Callable[[Any], None]) -> None:
+        self._topics, self._types, self._callback = topics, types, callback
+        self.topic, self.heard = topics.resolve(topic), False
+        self.offers: dict[Offer, Any] = {}
+        self._publishers: dict[bytes, Offer] = {}  # oldest first
+        self._missing_package = ""
+
+    def follow(self) -> None:
+        """Looks at the publishers, and subscribes to suit them. Call it regularly, on the executor's thread."""
+        listed = self._listed()
+        self._publishers = {gid: offer for gid, offer in self._publishers.items() if gid in listed} | listed
+        offers = list(self._publishers.values()) or self._without_publishers()
+        # A node can take only one type from a topic. The newest publisher decides, as a crashed one stays listed.
+        wanted = {offer for offer in offers if offer[:2] == offers[-1][:2]}
+        for offer in self.offers.keys() - wanted:
+            self._topics.destroy(self.offers.pop(offer))
+        for offer in wanted - self.offers.keys():
+            package, _, name = offer.type_name.split("/")
+            try:
+                message_type = getattr(importlib.import_module(f"{package}.msg"), name)
+            except ImportError as error:
+                self._missing_package = f"{self.topic} carries {offer.type_name}, which is not installed: {error}"
+            else:
+                self.offers[offer] = self._subscribe(offer, message_type)
+
+    def close(self) -> None:
+        while self.offers:
+            self._topics.destroy(self.offers.popitem()[1])
+
+    def explain_silence(self) -> str:
+        """Why no message may be arriving."""
+        if self._publishers:
+            return self._missing_package or f"no message has arrived on {self.topic}"
+        if others := self._topics.node.get_publishers_info_by_topic(self.topic):
+            return f"{self.topic} carries {others[0].topic_type}, not {' or '.join(self._types)}"
+        return f"nothing publishes {self.topic}"
+
+    def _listed(self, suffix: str = "") -> dict[bytes, Offer]:
+        offers, topic = {}, self.topic + suffix
+        for info in self._topics.node.get_publishers_info_by_topic(topic):
+            if info.topic_type in self._types:
+                reliable = info.qos_profile.reliability == ReliabilityPolicy.RELIABLE
+                latched = reliable and info.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL
+                offers[bytes(info.endpoint_gid)] = self._suit(Offer(topic, info.topic_type, reliable, latched))
+        return offers
+
+    def _suit(self, offer: Offer) -> Offer:
+        """Best effort hears every publisher. Only a latched message needs a reliable subscription."""
+        return offer._replace(reliable=offer.latched)
+
+    def _without_publishers(self) -> list[Offer]:
+        return [Offer(self.topic, self._types[0])] if len(self._types) == 1 else list(self.offers)
+
+    def _subscribe(self, offer: Offer, message_type: type) -> Any:
+        def on_message(message: Any) -> None:
+            self._callback(message)
+            self.heard = True  # only now, since the worker thread may look at any moment
+
+        return self._topics.subscription(message_type, offer.topic, on_message, _qos(offer, SENSOR_QUEUE))
+
+
+class ImageSubscriber(Subscriber):
+    """Calls `callback` with each frame of `topic` or, while that has no publisher, of `topic`/compressed.
+
+    `on_lost` is called with the number of best-effort frames that the middleware has found to be missing.
+    """
+
+    def __init__(
+        self, topics: Topics, topic: str, callback: Callable[[Any], None], on_lost: Callable[[int], None]
+    ) -> None:
+        super().__init__(topics, topic, list(IMAGE_TYPES), callback)
+        self._on_lost = lambda event: on_lost(event.total_count_change)
+        self._recent: deque[tuple[bool, int]] = deque(maxlen=8)  # the reliability and stamp of the last few frames
+
+    def explain_silence(self) -> str:
+        node = self._topics.node
+        if self._publishers:
+            return (
+                f"no frames from the publisher of {next(iter(self.offers))}: it has stalled, or its frames are lost in"
+                f" transport; for that, {cure_for_loss()}"
+            )
+        if others := node.get_publishers_info_by_topic(self.topic):
+            return f"{self.topic} carries {others[0].topic_type}, not an Image or a CompressedImage"
+        existing = [
+            topic
+            for topic, types in node.get_topic_names_and_types()
+            if IMAGE_TYPES.keys() & types and not topic.endswith("/debug_image") and node.count_publishers(topic)
+        ]
+        return f"no publisher on {self.topic}; image topics that exist: {', '.join(sorted(existing)) or 'none'}"
+
+    def _listed(self, suffix: str = "") -> dict[bytes, Offer]:
+        return super()._listed() or super()._listed("/compressed")
+
+    def _suit(self, offer: Offer) -> Offer:
+        """Reliable where it is offered, since best effort loses a whole frame with any one of its fragments."""
+        return offer._replace(latched=False)
+
+    def _without_publishers(self) -> list[Offer]:
+        """Waits as the most common camera needs, so that such a camera's first frame is not missed."""
+        return [Offer(self.topic, self._types[0], reliable=True)]
+
+    def _subscribe(self, offer: Offer, message_type: type) -> Any:
+        arguments = message_type, offer.topic, functools.partial(self._on_frame, offer.reliable), _qos(offer, depth=1)
+        if self._publishers:
+            self._topics.node.get_logger().info(f"listening to {offer}")
+        try:
+            return self._topics.subscription(*arguments, None if offer.reliable else self._on_lost)
+        except RuntimeError:  # not every middleware reports lost messages
+            return self._topics.subscription(*arguments)
+
+    def _on_frame(self, reliable: bool, message: Any) -> None:
+        """With publishers of both reliabilities there are two subscriptions, and a reliable frame arrives on both."""
+        if len(self.offers) > 1:
+            stamp = nanoseconds(message.header.stamp)
+            if (not reliable, stamp) in self._recent:
+                self._recent.remove((not reliable, stamp))
+                return
+            self._recent.append((reliable, stamp))
+        self._callback(message)
+
+
+def _qos(offer: Offer, depth: int) -> QoSProfile:
+    return QoSProfile(
+        depth=depth,
+        reliability=ReliabilityPolicy.RELIABLE if offer.reliable else ReliabilityPolicy.BEST_EFFORT,
+        durability=DurabilityPolicy.TRANSIENT_LOCAL if offer.latched else DurabilityPolicy.VOLATILE,
+    )

@@ -1,0 +1,103 @@
+"""One `Detector` for the pipelines of several cameras, which can be changed or rebuilt while they run."""
+
+import gc
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from vrf_perception.detections import Detections
+from vrf_perception.settings import DetectorSettings, Settings, rows
+from vrf_perception.tracking import WEAKEST_SCORE
+
+_NEED_A_NEW_DETECTOR = rows(DetectorSettings).keys() - {"threshold", "classes"}
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What is running. `threshold` is the lowest score reported; the tracker also gets weaker boxes."""
+
+    description: str
+    weights: str
+    device: str
+    class_names: tuple[str, ...]
+    threshold: float
+
+
+class SharedDetector:
+    """Thread-safe.
+
+    Args:
+        make_detector: takes `Detector`'s arguments, and is used in its place.
+        background: `Detector`'s argument of that name.
+    """
+
+    info: ModelInfo
+
+    def __init__(
+        self, settings: Settings, make_detector: Callable[..., Any] | None = None, background: bool = False
+    ) -> None:
+        if make_detector is None:
+            from vrf_perception.inference import Detector as make_detector  # torch takes seconds to import
+        self._make_detector: Any = make_detector
+        self._background = background
+        self._lock = threading.Lock()
+        self.rebuilds = 0
+        self._adopt(self._build(settings), settings)
+
+    def detect(self, frames: Sequence[np.ndarray]) -> tuple[list[Detections], ModelInfo, dict[str, float]]:
+        """Each frame's objects, the model that found them, and the detector's `stage_ms`."""
+        with self._lock:
+            found = self._detector.batch(frames)
+            if self._detector.description != self.info.description:  # a faster back end has become ready
+                self.info = replace(self.info, description=self._detector.description)
+            return found, self.info, {name: float(ms) for name, ms in self._detector.stage_ms.items()}
+
+    def apply(self, settings: Settings) -> None:
+        """Takes on new settings, or raises and stays as it was. The old detector answers while a new one is built."""
+        if all(getattr(settings, name) == getattr(self._settings, name) for name in _NEED_A_NEW_DETECTOR):
+            with self._lock:
+                self._tune(settings)
+            return
+        detector = self._build(settings)
+        with self._lock:
+            self._release()
+            self._adopt(detector, settings)
+
+    def rebuild(self) -> None:
+        """Frees the old detector first, as the fault may have been a lack of memory."""
+        with self._lock:
+            self._release()
+            self._adopt(self._build(self._settings), self._settings)
+            self.rebuilds += 1
+
+    def close(self) -> None:
+        with self._lock:
+            self._release()
+
+    def _build(self, settings: Settings) -> Any:
+        arguments = {name: getattr(settings, name) for name in (*_NEED_A_NEW_DETECTOR, "classes")}
+        return self._make_detector(**arguments, background=self._background)
+
+    def _adopt(self, detector: Any, settings: Settings) -> None:
+        self._detector, self._own_threshold = detector, detector.threshold
+        self._tune(settings)
+
+    def _tune(self, settings: Settings) -> None:
+        detector = self._detector
+        detector.classes = settings.classes  # first, as only this can be refused
+        threshold = self._own_threshold if settings.threshold is None else settings.threshold
+        detector.threshold = min(threshold, WEAKEST_SCORE) if settings.tracks_objects else threshold
+        self._settings = settings
+        self.info = ModelInfo(
+            detector.description, str(detector.weights), str(detector.device), tuple(detector.class_names), threshold
+        )
+
+    def _release(self) -> None:
+        detector, self._detector = self._detector, None
+        if detector is not None:
+            detector.close()
+            del detector
+            gc.collect()
