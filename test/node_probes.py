@@ -5,7 +5,7 @@ from rcl_interfaces.srv import GetParameters
 from rclpy.parameter import parameter_value_to_python
 from sensor_msgs.msg import Image
 
-from vrf_perception.ros.messages import LATCHED_QOS, byte_array, make_header
+from vrf_perception.ros.messages import byte_array, make_header
 
 PATIENCE = 60
 
@@ -28,8 +28,7 @@ def status(peer, part, condition=lambda status, values: True):
 
 
 def latched(peer, message_type, topic):
-    messages = []
-    return first(peer, message_type, topic, LATCHED_QOS, lambda message: messages.append(message), messages)
+    return peer.latched(message_type, topic)
 
 
 def first(peer, message_type, topic, qos, callback, results):

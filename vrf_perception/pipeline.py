@@ -1,7 +1,5 @@
 """One camera's frames to detections, tracks and targets. The node, the commands and library users all run this."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -73,9 +71,8 @@ class Pipeline:
         self._previous = current = result.stamp, result.model.class_names, result.bgr.shape
         if previous is not None and (current[0] < previous[0] or current[1:] != previous[1:]):
             self.reset()
-        tracker.new_track_score = (
-            result.model.threshold if settings.new_track_score is None else settings.new_track_score
-        )
+        lowest = settings.new_track_score
+        tracker.new_track_score = result.model.threshold if lowest is None else lowest
         tracker.lost_track_seconds, tracker.coast_seconds = settings.lost_track_seconds, settings.coast_seconds
         boxes = result.candidates[result.candidates.confidence >= WEAKEST_SCORE]
         image = result.bgr if settings.track_with_image else None

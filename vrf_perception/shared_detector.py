@@ -35,6 +35,7 @@ class SharedDetector:
     """
 
     info: ModelInfo
+    _detector: Any
 
     def __init__(
         self, settings: Settings, make_detector: Callable[..., Any] | None = None, background: bool = False
@@ -43,7 +44,7 @@ class SharedDetector:
             from vrf_perception.inference import Detector as make_detector  # torch takes seconds to import
         self._make_detector: Any = make_detector
         self._background = background
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self.rebuilds = 0
         self._adopt(self._build(settings), settings)
 
@@ -63,19 +64,22 @@ class SharedDetector:
             return
         detector = self._build(settings)
         with self._lock:
-            self._release()
+            self.close()
             self._adopt(detector, settings)
 
     def rebuild(self) -> None:
         """Frees the old detector first, as the fault may have been a lack of memory."""
         with self._lock:
-            self._release()
+            self.close()
             self._adopt(self._build(self._settings), self._settings)
             self.rebuilds += 1
 
     def close(self) -> None:
         with self._lock:
-            self._release()
+            if self._detector is not None:
+                self._detector.close()
+                self._detector = None
+                gc.collect()
 
     def _build(self, settings: Settings) -> Any:
         arguments = {name: getattr(settings, name) for name in (*_NEED_A_NEW_DETECTOR, "classes")}
@@ -91,13 +95,5 @@ class SharedDetector:
         threshold = self._own_threshold if settings.threshold is None else settings.threshold
         detector.threshold = min(threshold, WEAKEST_SCORE) if settings.tracks_objects else threshold
         self._settings = settings
-        self.info = ModelInfo(
-            detector.description, str(detector.weights), str(detector.device), tuple(detector.class_names), threshold
-        )
-
-    def _release(self) -> None:
-        detector, self._detector = self._detector, None
-        if detector is not None:
-            detector.close()
-            del detector
-            gc.collect()
+        description, weights, device = detector.description, str(detector.weights), str(detector.device)
+        self.info = ModelInfo(description, weights, device, tuple(detector.class_names), threshold)

@@ -6,7 +6,7 @@ import pytest
 from vrf_perception import Detections
 from vrf_perception.geo import Camera, Ground, Locator, Pose, camera_pose
 from vrf_perception.geo.geodesy import Anchor
-from vrf_perception.geo.mount import from_mavlink_axes, mavlink_gimbal_reference
+from vrf_perception.geo.rig import from_mavlink_axes, mavlink_gimbal_reference
 
 CAMERA = Camera(np.array([[1000, 0, 1499.5], [0, 1000, 1499.5], [0, 0, 1]]), 3000, 3000)
 ABOVE = (10, 20, 100.75)  # 100 m above the middle of a car that stands at z = 0

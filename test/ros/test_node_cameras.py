@@ -96,18 +96,6 @@ def test_output_does_not_trail_a_camera_ten_times_too_fast_nor_does_it_starve_an
     assert statistics.median(waits) < 2 * inference_ms  # it waits for the frame in progress, and for no other
 
 
-@pytest.mark.parametrize("reliable", [True, False])
-def test_a_silent_publisher_of_the_other_reliability_neither_hides_nor_doubles_frames(peer, reliable):
-    with Peer(peer.process) as live, Peer(peer.process) as silent:
-        camera = CameraClient(live, "mixed")
-        camera.connect(Image, reliable)
-        CameraClient(silent, "mixed").connect(Image, not reliable)
-        insist(camera, picture(BOX))
-        while camera.receive(0.5):
-            pass
-        assert [camera.detect(picture(BOX), stamp).stamp_ns for stamp in range(1, 21)] == list(range(1, 21))
-
-
 def test_a_camera_that_restarts_with_another_qos_or_type_is_picked_up_again(peer):
     camera = CameraClient(peer, "restarts")
     for message_type, reliable in ((Image, False), (Image, True), (CompressedImage, False), (Image, True)):

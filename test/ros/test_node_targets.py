@@ -163,7 +163,7 @@ def test_the_mavros_preset_places_a_target_in_every_output_and_the_example_follo
             try:
                 assert place(bench.until(lambda: goals, "the follower's goal")[0].pose) == (1030, 2010, 25)
             finally:
-                follower.terminate()
+                follower.kill()
 
 
 def test_each_missing_or_bad_input_gives_no_position_and_a_diagnostic():

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from vrf_perception import settings
 from vrf_perception.benchmark.scenes import scenes
-from vrf_perception.benchmark.subjects import Library, Node, running
+from vrf_perception.benchmark.subjects import Library, Node
 from vrf_perception.inference.runtimes import installed
 
 log = logging.getLogger(__name__)
@@ -58,9 +58,11 @@ def benchmark(
     if node and not installed("rclpy"):
         log.warning("ROS 2 is not sourced, so the node is not timed")
     elif node:
+        from vrf_perception.ros.client import running_node
+
         started = time.perf_counter()
-        with running(options) as subject:
-            interfaces["node"] = measure(subject, started)
+        with running_node(options) as camera:
+            interfaces["node"] = measure(Node(camera), started)
     return report | {"runs": runs, "interfaces": interfaces}
 
 

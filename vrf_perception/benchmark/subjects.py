@@ -1,9 +1,8 @@
 """What is timed: a detector in this process, or a node in another."""
 
-import contextlib
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,6 +66,7 @@ class Node:
 
     def __init__(self, camera: Any) -> None:
         self.camera = camera
+        camera.connect()
 
     def sample(self, frame: np.ndarray) -> Sample:
         from vrf_perception.ros.messages import image_message, make_header
@@ -86,12 +86,3 @@ class Node:
 
     def memory_mb(self) -> dict[str, float | None]:
         return {"host": peak_memory_mb(self.camera.peer.process.process.pid), "gpu": None}
-
-
-@contextlib.contextmanager
-def running(options: Mapping[str, Any]) -> Iterator[Node]:
-    from vrf_perception.ros.client import running_node
-
-    with running_node(options) as camera:
-        camera.connect()
-        yield Node(camera)

@@ -4,21 +4,6 @@ an optical frame is right, down, forward. Lengths are metres."""
 from vrf_perception.geo.camera import Camera
 from vrf_perception.geo.geodesy import Anchor
 from vrf_perception.geo.locator import Ground, Locator, Targets
-from vrf_perception.geo.mount import camera_pose
 from vrf_perception.geo.pose import CannotLocate, Pose
-from vrf_perception.geo.rig import CameraRig, Viewpoint
+from vrf_perception.geo.rig import CameraRig, Viewpoint, camera_pose
 from vrf_perception.geo.vehicle import Vehicle
-
-__all__ = [
-    "Anchor",
-    "Camera",
-    "CameraRig",
-    "CannotLocate",
-    "Ground",
-    "Locator",
-    "Pose",
-    "Targets",
-    "Vehicle",
-    "Viewpoint",
-    "camera_pose",
-]

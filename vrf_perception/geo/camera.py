@@ -10,12 +10,7 @@ import numpy as np
 
 from vrf_perception.geo.pose import CannotLocate
 
-_COEFFICIENTS = {
-    "plumb_bob": (4, 5, 8, 12, 14),
-    "rational_polynomial": (8, 12, 14),
-    "equidistant": (4,),
-    "fisheye": (4,),
-}
+_COEFFICIENTS = {"plumb_bob": (4, 5, 8, 12, 14), "rational_polynomial": (8, 12, 14)}  # how many each model may have
 _ROUND_TRIP = 0.5  # px: the largest reprojection error of an undistorted point
 _UNTIL_EXACT = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-3)
 

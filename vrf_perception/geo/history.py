@@ -74,8 +74,8 @@ class PoseHistory(History[tuple[Sequence[float], Sequence[float], np.ndarray | N
         """
         stamps = self._stamps
         (nearest,) = self._nearest(stamp, timeout, 1)
-        position, xyzw, covariance = self._readings[nearest]
-        pose, ahead = Pose.from_quaternion(position, xyzw), stamp - stamps[nearest]
+        pose, covariance = Pose.from_quaternion(*self._readings[nearest][:2]), self._readings[nearest][2]
+        ahead = stamp - stamps[nearest]
         covariance = pose.covariance if covariance is None else covariance
         if abs(ahead) < 1e-6:
             return Pose(pose.position, pose.rotation, covariance)
@@ -89,11 +89,9 @@ class PoseHistory(History[tuple[Sequence[float], Sequence[float], np.ndarray | N
         second = Pose.from_quaternion(*self._readings[other][:2])
         share = ahead / (stamps[other] - stamps[nearest])
         turn = cv2.Rodrigues(second.rotation @ pose.rotation.T)[0]
-        return Pose(
-            pose.position + share * (second.position - pose.position),
-            cv2.Rodrigues(share * turn)[0] @ pose.rotation,
-            covariance + np.diag((MAX_ACCELERATION * ahead * (stamp - stamps[other]) / 2) ** 2),
-        )
+        position = pose.position + share * (second.position - pose.position)
+        error = MAX_ACCELERATION * ahead * (stamp - stamps[other]) / 2
+        return Pose(position, cv2.Rodrigues(share * turn)[0] @ pose.rotation, covariance + np.diag(error**2))
 
 
 def is_pose(position: Sequence[float], xyzw: Sequence[float]) -> bool:

@@ -83,9 +83,7 @@ class Locator:
     ) -> Targets:
         """`pose` is the optical frame's. Objects too near the horizon are left out; velocities need `track_id`."""
         if not pose.position[2] > ground.height:
-            raise CannotLocate(
-                f"the camera, at z = {pose.position[2]:.1f}, is not above the ground at {ground.height:.1f}"
-            )
+            raise CannotLocate(f"the camera (z = {pose.position[2]:.1f}) is not above the ground ({ground.height:.1f})")
         xyxy = tracks.xyxy.astype(float)
         middles = (xyxy[:, :2] + xyxy[:, 2:]) / 2
         steps = np.array([[0, 0], [1, 0], [0, 1]])
@@ -144,7 +142,5 @@ def _covariances(
     by_box = np.zeros((len(reach), 3, 3))  # a column for one standard deviation of each independent cause
     by_box[:, :, :2], by_box[:, :2, 2] = onto_ground @ box_errors, lean * HEIGHT_ERROR * heights[:, None]
     by_ground = np.column_stack([lean, np.ones(len(reach))]) * ground.std
-    return (
-        by_box @ by_box.swapaxes(1, 2),
-        by_pose @ pose.covariance @ by_pose.swapaxes(1, 2) + by_ground[:, :, None] * by_ground[:, None],
-    )
+    by_world = by_pose @ pose.covariance @ by_pose.swapaxes(1, 2) + by_ground[:, :, None] * by_ground[:, None]
+    return by_box @ by_box.swapaxes(1, 2), by_world

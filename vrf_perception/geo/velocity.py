@@ -93,10 +93,8 @@ def _favour_slow(velocities: np.ndarray, covariances: np.ndarray) -> tuple[np.nd
     )
     chance = (odds / (1 + odds))[:, None, None]
     pull = (velocities - SLOW_SPEED_STD**2 * scaled)[..., None]
-    mixed = covariances + chance * (
-        slow @ weight @ covariances - covariances + (1 - chance) * pull @ pull.swapaxes(1, 2)
-    )
-    return velocities - (chance * pull)[..., 0], mixed
+    change = slow @ weight @ covariances - covariances + (1 - chance) * pull @ pull.swapaxes(1, 2)
+    return velocities - (chance * pull)[..., 0], covariances + chance * change
 
 
 def _predict(states: np.ndarray, covariances: np.ndarray, seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,11 +8,10 @@ import numpy as np
 from vrf_perception.detections import Detections
 
 _CODES = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
-ROTATIONS = (0, *_CODES)
 
 
 def rotate(bgr: np.ndarray, degrees: int) -> np.ndarray:
-    """The frame turned clockwise by one of `ROTATIONS`."""
+    """The frame turned clockwise by 0, 90, 180 or 270 degrees."""
     return cv2.rotate(bgr, _CODES[degrees]) if degrees else bgr
 
 

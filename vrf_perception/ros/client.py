@@ -76,12 +76,8 @@ class CameraClient:
         """Starts or restarts the camera, and waits until the node and this client hear each other."""
         self.disconnect()
         reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
-        self._publisher = self.peer.node.create_publisher(
-            message_type,
-            self.image_topic,
-            QoSProfile(depth=1, reliability=reliability),
-            event_callbacks=NO_PUBLISHER_EVENTS,
-        )
+        arguments = message_type, self.image_topic, QoSProfile(depth=1, reliability=reliability)
+        self._publisher = self.peer.node.create_publisher(*arguments, event_callbacks=NO_PUBLISHER_EVENTS)
         self._await_labels(timeout)
         self.peer.wait_for(self._is_followed, f"a detector node to subscribe to {self.image_topic}", timeout)
 
@@ -108,9 +104,8 @@ class CameraClient:
         while True:
             with contextlib.suppress(queue.Empty):
                 data, timing, received = self._answers.get(timeout=min(max(deadline - time.monotonic(), 0), 0.1))
-                return Answer(
-                    None if data is None else parse_boxes(data).detections(self.class_names), timing, received
-                )
+                detections = None if data is None else parse_boxes(data).detections(self.class_names)
+                return Answer(detections, timing, received)
             self.peer.check()
             if time.monotonic() >= deadline:
                 return None
@@ -140,9 +135,8 @@ class CameraClient:
     def _is_followed(self) -> bool:
         """Whether the node has settled on this camera's type and reliability. Other subscribers do not count."""
         node, publisher = self.peer.node, self._publisher
-        detectors = {
-            (i.node_namespace, i.node_name) for i in node.get_publishers_info_by_topic(self._labels.topic_name)
-        }
+        labellers = node.get_publishers_info_by_topic(self._labels.topic_name)
+        detectors = {(info.node_namespace, info.node_name) for info in labellers}
         return publisher.get_subscription_count() > 0 and any(
             (info.node_namespace, info.node_name) in detectors
             and info.topic_type.endswith(f"/{publisher.msg_type.__name__}")

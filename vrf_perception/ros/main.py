@@ -91,7 +91,7 @@ def _refuse(problem: str) -> int:
 def _run(node: Any, stop: _Exit) -> None:
     from rclpy.lifecycle import TransitionCallbackReturn
 
-    from vrf_perception.ros.node.executor import DetectorExecutor
+    from vrf_perception.ros.node.lifecycle import DetectorExecutor
 
     library_log = logging.getLogger("vrf_perception")
     library_log.addHandler(_RosLogHandler(node.get_logger()))

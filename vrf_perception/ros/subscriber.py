@@ -1,14 +1,12 @@
 """Subscriptions that adapt to their publishers' message type and QoS, whichever end starts first."""
 
-import functools
 import importlib
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
-from vrf_perception.ros.messages import IMAGE_TYPES, nanoseconds
+from vrf_perception.ros.messages import IMAGE_TYPES
 from vrf_perception.ros.topics import Topics
 from vrf_perception.ros.transport import cure_for_loss
 
@@ -48,7 +46,7 @@ class Subscriber:
         self._publishers = {gid: offer for gid, offer in self._publishers.items() if gid in listed} | listed
         offers = list(self._publishers.values()) or self._without_publishers()
         # A node can take only one type from a topic. The newest publisher decides, as a crashed one stays listed.
-        wanted = {offer for offer in offers if offer[:2] == offers[-1][:2]}
+        wanted = set(offers[-1:])
         for offer in self.offers.keys() - wanted:
             self._topics.destroy(self.offers.pop(offer))
         for offer in wanted - self.offers.keys():
@@ -107,22 +105,16 @@ class ImageSubscriber(Subscriber):
     ) -> None:
         super().__init__(topics, topic, list(IMAGE_TYPES), callback)
         self._on_lost = lambda event: on_lost(event.total_count_change)
-        self._recent: deque[tuple[bool, int]] = deque(maxlen=8)  # the reliability and stamp of the last few frames
 
     def explain_silence(self) -> str:
         node = self._topics.node
         if self._publishers:
-            return (
-                f"no frames from the publisher of {next(iter(self.offers))}: it has stalled, or its frames are lost in"
-                f" transport; for that, {cure_for_loss()}"
-            )
-        if others := node.get_publishers_info_by_topic(self.topic):
-            return f"{self.topic} carries {others[0].topic_type}, not an Image or a CompressedImage"
-        existing = [
-            topic
-            for topic, types in node.get_topic_names_and_types()
-            if IMAGE_TYPES.keys() & types and not topic.endswith("/debug_image") and node.count_publishers(topic)
-        ]
+            causes = f"it has stalled, or its frames are lost in transport; for that, {cure_for_loss()}"
+            return f"no frames from the publisher of {next(iter(self.offers))}: {causes}"
+        if node.count_publishers(self.topic):
+            return super().explain_silence()
+        images = [topic for topic, types in node.get_topic_names_and_types() if IMAGE_TYPES.keys() & types]
+        existing = [topic for topic in images if node.count_publishers(topic) and not topic.endswith("/debug_image")]
         return f"no publisher on {self.topic}; image topics that exist: {', '.join(sorted(existing)) or 'none'}"
 
     def _listed(self, suffix: str = "") -> dict[bytes, Offer]:
@@ -137,7 +129,7 @@ class ImageSubscriber(Subscriber):
         return [Offer(self.topic, self._types[0], reliable=True)]
 
     def _subscribe(self, offer: Offer, message_type: type) -> Any:
-        arguments = message_type, offer.topic, functools.partial(self._on_frame, offer.reliable), _qos(offer, depth=1)
+        arguments = message_type, offer.topic, self._callback, _qos(offer, depth=1)
         if self._publishers:
             self._topics.node.get_logger().info(f"listening to {offer}")
         try:
@@ -145,20 +137,8 @@ class ImageSubscriber(Subscriber):
         except RuntimeError:  # not every middleware reports lost messages
             return self._topics.subscription(*arguments)
 
-    def _on_frame(self, reliable: bool, message: Any) -> None:
-        """With publishers of both reliabilities there are two subscriptions, and a reliable frame arrives on both."""
-        if len(self.offers) > 1:
-            stamp = nanoseconds(message.header.stamp)
-            if (not reliable, stamp) in self._recent:
-                self._recent.remove((not reliable, stamp))
-                return
-            self._recent.append((reliable, stamp))
-        self._callback(message)
-
 
 def _qos(offer: Offer, depth: int) -> QoSProfile:
-    return QoSProfile(
-        depth=depth,
-        reliability=ReliabilityPolicy.RELIABLE if offer.reliable else ReliabilityPolicy.BEST_EFFORT,
-        durability=DurabilityPolicy.TRANSIENT_LOCAL if offer.latched else DurabilityPolicy.VOLATILE,
-    )
+    reliability = ReliabilityPolicy.RELIABLE if offer.reliable else ReliabilityPolicy.BEST_EFFORT
+    durability = DurabilityPolicy.TRANSIENT_LOCAL if offer.latched else DurabilityPolicy.VOLATILE
+    return QoSProfile(depth=depth, reliability=reliability, durability=durability)

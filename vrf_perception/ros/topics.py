@@ -29,10 +29,8 @@ class Topics:
         return self.node.resolve_topic_name(self.name(topic))
 
     def publisher(self, message_type: type, topic: str, qos: QoSProfile = OUTPUT_QOS) -> Publisher:
-        options = self._qos_options(topic, "publisher", qos)
-        publisher: Publisher = self.node.create_publisher(
-            message_type, self.name(topic), event_callbacks=NO_PUBLISHER_EVENTS, **options
-        )
+        options = self._qos_options(topic, "publisher", qos, NO_PUBLISHER_EVENTS)
+        publisher: Publisher = self.node.create_publisher(message_type, self.name(topic), **options)
         self._destructors[publisher] = self.node.destroy_publisher
         return publisher
 
@@ -42,10 +40,8 @@ class Topics:
         """`on_lost` gets the middleware's reports of lost messages, if it makes any."""
         events = copy.copy(NO_SUBSCRIPTION_EVENTS)
         events.message_lost = on_lost
-        options = self._qos_options(topic, "subscription", qos)
-        subscription = self.node.create_subscription(
-            message_type, self.name(topic), callback, event_callbacks=events, **options
-        )
+        options = self._qos_options(topic, "subscription", qos, events)
+        subscription = self.node.create_subscription(message_type, self.name(topic), callback, **options)
         self._destructors[subscription] = self.node.destroy_subscription
         return subscription
 
@@ -56,8 +52,9 @@ class Topics:
         for entity in list(self._destructors):
             self.destroy(entity)
 
-    def _qos_options(self, topic: str, kind: str, qos: QoSProfile) -> dict[str, Any]:
+    def _qos_options(self, topic: str, kind: str, qos: QoSProfile, events: Any) -> dict[str, Any]:
         """Only policies that the user has overridden are declared: a declared one can no longer follow a publisher."""
         prefix, given = f"qos_overrides.{self.resolve(topic)}.{kind}.", self.node._parameter_overrides
         policies = [policy for name, policy in QoSPolicyKind.__members__.items() if prefix + name.lower() in given]
-        return {"qos_profile": copy.copy(qos), "qos_overriding_options": QoSOverridingOptions(policies)}
+        overriding = QoSOverridingOptions(policies)
+        return {"qos_profile": copy.copy(qos), "qos_overriding_options": overriding, "event_callbacks": events}

@@ -8,20 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from vrf_perception.errors import ConfigError
-from vrf_perception.settings.validators import (
-    Validated,
-    Validator,
-    flag,
-    number,
-    one_of,
-    optional,
-    quarter_turn,
-    ros_name,
-    setting,
-    several,
-    text,
-    whole,
-)
+from vrf_perception.settings.validators import *
 
 MODELS = ("vrf_detr", "mfa_yolo_n", "mfa_yolo_s", "mfa_yolo_m")
 PRECISIONS = ("auto", "fp32", "fp16", "bf16")
@@ -158,36 +145,26 @@ class Settings(GeolocationSettings, TrackingSettings, NodeSettings, DetectorSett
     def check_together(self) -> None:
         """Refuses values that are each valid but contradict one another."""
         cameras = max(len(self.cameras), 1)
-        for name, values in (("rotation", self.rotation), ("mount_reference", self.mount_reference)):
-            if len(values) not in (1, cameras):
-                raise ConfigError(
-                    f"{name} needs one value, or one for each of the {cameras} cameras, not {len(values)}"
-                )
+        for name in ("rotation", "mount_reference"):
+            if len(getattr(self, name)) not in (1, cameras):
+                raise ConfigError(f"{name} needs one value, or one for each of the {cameras} cameras")
         if cameras > 1 and self.image_topic[0] in "/~":
             raise ConfigError(f"with several cameras image_topic must be relative, not {self.image_topic}")
-        if self.geolocation:
-            if len(self.camera_mount) not in (0, 6 * cameras):
-                wanted = f"{6 * cameras} numbers (x, y, z, roll, pitch, yaw for each camera)"
-                raise ConfigError(f"camera_mount needs {wanted}, not {list(self.camera_mount)}")
-            for camera in range(cameras):
-                self._check_mount(*self.mount_of(camera), self.rotation_of(camera))
+        if len(self.camera_mount) not in (0, 6 * cameras):
+            raise ConfigError(f"camera_mount needs {6 * cameras} numbers: x, y, z, roll, pitch, yaw for each camera")
+        for camera in range(cameras if self.geolocation else 0):
+            self._check_mount(*self.mount_of(camera), self.rotation_of(camera))
 
     def _check_mount(self, mount: tuple[float, ...], reference: str, rotation: int) -> None:
         roll, pitch = mount[3:5] or (0, 0)
-        if self.gimbal_topic:
-            if pitch:
-                raise ConfigError(
-                    "camera_mount's pitch must be 0 with gimbal_topic, since the gimbal reports the pitch"
-                )
-        elif not mount:
-            if reference != "body":
-                raise ConfigError(
-                    f"mount_reference {reference} needs camera_mount or gimbal_topic: TF is always on the body"
-                )
-        elif rotation and abs(pitch) < 80 and abs((roll - rotation + 180) % 360 - 180) > 45:
-            raise ConfigError(
-                f"rotation {rotation} is a camera rolled by {rotation}°, but camera_mount's roll is {roll:g}"
-            )
+        if self.gimbal_topic and pitch:
+            raise ConfigError("camera_mount's pitch must be 0 with gimbal_topic, since the gimbal reports the pitch")
+        if not self.gimbal_topic and not mount and reference != "body":
+            raise ConfigError(f"mount_reference {reference} needs camera_mount or gimbal_topic: TF is on the body")
+        # A camera that looks straight down has no upright, so any rotation suits it.
+        mismatch = abs(pitch) < 80 and abs((roll - rotation + 180) % 360 - 180) > 45
+        if mount and not self.gimbal_topic and rotation and mismatch:
+            raise ConfigError(f"rotation says the camera is rolled by {rotation}°, but camera_mount says {roll:g}°")
 
 
 class Row(NamedTuple):

@@ -47,9 +47,8 @@ class VehicleReader:
     def _on_transforms(self, message: Any, static: bool = False) -> None:
         for link in message.transforms:
             pose = xyz(link.transform.translation), xyzw(link.transform.rotation)
-            self.vehicle.add_transform(
-                link.header.frame_id, link.child_frame_id, None if static else seconds(link), *pose
-            )
+            stamp = None if static else seconds(link)
+            self.vehicle.add_transform(link.header.frame_id, link.child_frame_id, stamp, *pose)
 
     def _on_range(self, message: Any) -> None:
         """Sensors report no echo as a limit, zero or an infinity."""
@@ -67,16 +66,12 @@ class RigReader:
     def __init__(self, topics: Topics, vehicle: Vehicle, camera: int) -> None:
         settings = vehicle.settings
         folder, image = posixpath.split(topics.resolve(settings.image_topic).removesuffix("/compressed"))
-        self.rig = CameraRig(
-            vehicle, camera, "image_rect" in image if settings.rectified is None else settings.rectified
-        )
+        rectified = "image_rect" in image if settings.rectified is None else settings.rectified
+        self.rig = CameraRig(vehicle, camera, rectified)
         # Drivers put CameraInfo beside the image. The setting, or a remapping of `camera_info`, says otherwise.
-        remapped = topics.resolve("camera_info") != topics.node.resolve_topic_name(
-            topics.name("camera_info"), only_expand=True
-        )
-        info_topic = settings.camera_info_topic or (
-            "camera_info" if remapped else posixpath.join(folder, "camera_info")
-        )
+        unmapped = topics.node.resolve_topic_name(topics.name("camera_info"), only_expand=True)
+        usual = posixpath.join(folder, "camera_info") if topics.resolve("camera_info") == unmapped else "camera_info"
+        info_topic = settings.camera_info_topic or usual
         self.subscribers = [Subscriber(topics, info_topic, ["sensor_msgs/msg/CameraInfo"], self._on_info)]
         if settings.gimbal_topic:
             self.subscribers.append(Subscriber(topics, settings.gimbal_topic, GIMBAL_TYPES, self._on_gimbal))

@@ -34,6 +34,9 @@ class Arrival:
         self.times_ms[name] = (time.monotonic() - self.at) * 1000 - sum(self.times_ms.values())
 
 
+Submit = Callable[["CameraChannel", Arrival], bool]
+
+
 class CameraChannel:
     """Hands each arrival to `submit`. The worker thread then calls `decode`, `publish` and `finish`, or `refuse`.
 
@@ -42,13 +45,7 @@ class CameraChannel:
         autopilot: None without geolocation.
     """
 
-    def __init__(
-        self,
-        topics: Topics,
-        pipeline: Pipeline,
-        autopilot: VehicleReader | None,
-        submit: Callable[["CameraChannel", Arrival], bool],
-    ) -> None:
+    def __init__(self, topics: Topics, pipeline: Pipeline, autopilot: VehicleReader | None, submit: Submit) -> None:
         self.pipeline, self._node, self._submit = pipeline, topics.node, submit
         self.health = CameraHealth()
         self.images = ImageSubscriber(topics, pipeline.settings.image_topic, self._on_frame, self.health.count_lost)

@@ -17,6 +17,7 @@ OK, WARN, ERROR = range(3)
 PERIOD = 1.0  # s between two reports, as is usual on /diagnostics
 WINDOW_SECONDS = 5.0  # rates and times cover this much of the past, and a fault stays on show this long
 _WINDOW_FRAMES = 1000  # bounds the memory of that window
+_TOTALS = ("received", "processed", "dropped", "lost", "failed", "time_jumps")
 _OTHER_CLOCK_MS = 60_000  # frames that seem older than this are stamped by another clock
 
 
@@ -95,17 +96,8 @@ class CameraHealth:
         with self._lock:
             arrivals = [at for at in self._arrivals if now - at < WINDOW_SECONDS]
             answers = [answer for answer in self._answers if now - answer[0] < WINDOW_SECONDS]
-            values: dict[str, Any] = {
-                "input_rate_hz": _rate(arrivals),
-                "output_rate_hz": _rate([at for at, _ in answers]),
-                "received": self.received,
-                "processed": self.processed,
-                "dropped": self.dropped,
-                "lost": self.lost,
-                "failed": self.failed,
-                "time_jumps": self.time_jumps,
-                "last_failure": self._failure,
-            }
+            values: dict[str, Any] = {name: getattr(self, name) for name in _TOTALS} | {"last_failure": self._failure}
+        values |= {"input_rate_hz": _rate(arrivals), "output_rate_hz": _rate([at for at, _ in answers])}
         values |= _percentiles([times for _, times in answers])
 
         if now - self._arrived_at > timeout:
@@ -133,17 +125,14 @@ class FirstReports:
 
     def is_new(self, cause: str) -> bool:
         kind = re.sub(r"\d+", "", cause)
-        if kind in self._kinds:
-            return False
-        self._kinds.append(kind)
-        return True
+        if new := kind not in self._kinds:
+            self._kinds.append(kind)
+        return new
 
 
 def status_message(name: str, hardware_id: str, status: Status) -> DiagnosticStatus:
-    values = [
-        KeyValue(key=key, value=f"{value:.2f}" if isinstance(value, float) else str(value))
-        for key, value in status.values.items()
-    ]
+    texts = {key: f"{value:.2f}" if isinstance(value, float) else str(value) for key, value in status.values.items()}
+    values = [KeyValue(key=key, value=text) for key, text in texts.items()]
     level = bytes([status.level])
     return DiagnosticStatus(level=level, name=name, message=status.message, hardware_id=hardware_id, values=values)
 

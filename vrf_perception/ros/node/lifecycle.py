@@ -3,14 +3,17 @@
 import dataclasses
 import functools
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from lifecycle_msgs.srv import ChangeState
 from rcl_interfaces.msg import SetParametersResult
+from rcl_interfaces.srv import SetParameters, SetParametersAtomically
 from rclpy.callback_groups import CallbackGroup, ReentrantCallbackGroup
 from rclpy.clock import Clock, ClockType
+from rclpy.executors import Executor, ShutdownException, TimeoutException
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 
@@ -223,3 +226,27 @@ def _answer_transition(change_state: Callable[[Any, Any], Any], request: Any, re
 
 def _one_line(error: Exception) -> str:
     return " ".join((str(error) if isinstance(error, VrfError) else f"{type(error).__name__}: {error}").split())
+
+
+class DetectorExecutor(Executor):
+    """Runs callbacks on the spinning thread, except changes of parameters, which may load a model."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._reports = FirstReports()
+
+    def spin_once(self, timeout_sec: float | None = None) -> None:
+        try:
+            handler, entity, node = self.wait_for_ready_callbacks(timeout_sec=timeout_sec)
+        except (ShutdownException, TimeoutException):
+            return
+        if getattr(entity, "srv_type", None) in (SetParameters, SetParametersAtomically):
+            threading.Thread(target=self._run, args=(handler, node), name="parameters", daemon=True).start()
+        else:
+            self._run(handler, node)
+
+    def _run(self, handler: Any, node: Any) -> None:
+        handler()
+        error = handler.exception()
+        if error is not None and node is not None and self._reports.is_new(repr(error)):
+            node.get_logger().error(f"a callback failed: {''.join(traceback.format_exception(error))}")

@@ -1,8 +1,8 @@
 """The thread that takes each camera's newest frame through the detector."""
 
-import itertools
 import logging
 import threading
+import time
 
 import cv2
 
@@ -28,8 +28,7 @@ class Worker:
         self._detector = detector
         self._changed = threading.Condition()
         self._waiting: dict[CameraChannel, Arrival] = {}
-        self._last_turn: dict[CameraChannel, int] = {}
-        self._turns = itertools.count()
+        self._served_at: dict[CameraChannel, float] = {}
         self._stopping = False
         self._faults_in_a_row = 0
         self._thread = threading.Thread(target=self._run, name="detector", daemon=True)
@@ -67,8 +66,8 @@ class Worker:
                 return {}
             cameras = list(self._waiting)
             if not self._detector.info.device.startswith("cuda"):
-                cameras = [min(cameras, key=lambda camera: self._last_turn.get(camera, -1))]
-                self._last_turn[cameras[0]] = next(self._turns)
+                cameras = [min(cameras, key=lambda camera: self._served_at.get(camera, 0))]
+                self._served_at[cameras[0]] = time.monotonic()
             return {camera: self._waiting.pop(camera) for camera in cameras}
 
     def _process(self, batch: dict[CameraChannel, Arrival]) -> None:

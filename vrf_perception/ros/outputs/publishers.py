@@ -39,11 +39,8 @@ class Publishers:
         header = make_header(now_ns, "")
         classes = [VisionClass(class_id=index, class_name=name) for index, name in enumerate(model.class_names)]
         self._label_info.publish(LabelInfo(header=header, class_map=classes, threshold=float(model.threshold)))
-        self._vision_info.publish(
-            VisionInfo(
-                header=header, method=model.description, database_location=model.weights, database_version=version
-            )
-        )
+        source = {"method": model.description, "database_location": model.weights, "database_version": version}
+        self._vision_info.publish(VisionInfo(header=header, **source))
 
     def detections(self, header: Header, result: Result, settings: Settings) -> None:
         labels, threshold = _labels(result.model, settings), settings.hypothesis_threshold
@@ -70,9 +67,8 @@ class Publishers:
         if self._overlay.get_subscription_count():
             self._overlay.publish(writing.serialize_overlay(header, shown))
         if self._debug_image.get_subscription_count():
-            self._debug_image.publish(
-                image_message(draw_detections(result.bgr, shown, result.model.class_names), header)
-            )
+            drawn = draw_detections(result.bgr, shown, result.model.class_names)
+            self._debug_image.publish(image_message(drawn, header))
 
     def timing(self, **fields: Any) -> None:
         if self._timing.get_subscription_count():

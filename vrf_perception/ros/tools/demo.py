@@ -15,7 +15,6 @@ from vrf_perception.files import replacing, require_new
 from vrf_perception.media.drawing import draw_detections, draw_outlines
 from vrf_perception.media.files import FrameSource, VideoWriter
 from vrf_perception.ros.client import CameraClient, running_node
-from vrf_perception.ros.messages import LATCHED_QOS
 from vrf_perception.ros.tools.demo_player import FlightPlayer, FramePlayer, flight_parameters
 from vrf_perception.simulation import Flight
 from vrf_perception.simulation.picture import FlightPicture
@@ -40,7 +39,7 @@ def run_demo(
         VideoWriter(draft, frames.fps) as video,
     ):
         client.connect()
-        detector = _describe(client)
+        detector = client.peer.latched(VisionInfo, "vision_info").method
         if isinstance(frames, Flight):
             report = _fly(client, frames, video.write)
         else:
@@ -57,14 +56,6 @@ def _free_path(output: Path | None, name: str) -> Path:
         raise ConfigError(f"the video's name must end in .mp4, not {output}")
     require_new(output)
     return output
-
-
-def _describe(client: CameraClient) -> str:
-    methods: list[str] = []
-    client.peer.node.create_subscription(
-        VisionInfo, "vision_info", lambda info: methods.append(info.method), LATCHED_QOS
-    )
-    return client.peer.wait_for(lambda: methods, "the node to describe its model")[-1]
 
 
 def _fly(client: CameraClient, flight: Flight, write: Callable[[np.ndarray], None]) -> Report:

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import rclpy
@@ -12,13 +13,14 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
 
 from vrf_perception.ros import transport
+from vrf_perception.ros.messages import LATCHED_QOS
 from vrf_perception.ros.tools.process import NodeError, NodeProcess
 
 TIMEOUT = 300.0  # seconds: the first frame may wait for a TensorRT engine to be built
 _POLL_SECONDS = 0.005
 
 
-class Peer:
+class Peer(AbstractContextManager["Peer"]):
     """An rclpy node that spins on a thread of its own; a context manager.
 
     It joins the private domain of `process` or, without one, the domain of the environment.
@@ -71,23 +73,23 @@ class Peer:
         request = SetParametersAtomically.Request(parameters=changes)
         return self.call(SetParametersAtomically, f"{node_name}/set_parameters_atomically", request).result
 
+    def latched(self, message_type: type, topic: str) -> Any:
+        """The latest message of a latched topic."""
+        heard: list[Any] = []
+        self.node.create_subscription(message_type, topic, lambda message: heard.append(message), LATCHED_QOS)
+        return self.wait_for(lambda: heard, f"a message on {topic}")[-1]
+
     def destroy(self, destroy: Callable[[Any], Any], entity: Any) -> None:
         """Calls `destroy(entity)` between two waits of the executor, which may otherwise be using the entity."""
         self.wait_for(self._executor.create_task(destroy, entity).done, "the client's executor")
 
-    def close(self) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._executor.create_task(setattr, self, "_closing", True)  # a task also wakes the executor
         self._thread.join()
         self._executor.shutdown()
         self.node.destroy_node()
         self._context.try_shutdown()
         self._context.destroy()
-
-    def __enter__(self) -> "Peer":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _spin(self) -> None:
         try:

@@ -1,6 +1,7 @@
 """The real node as a child process, on a private domain that stays on this machine."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -9,8 +10,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from vrf_perception.errors import VrfError
 from vrf_perception.ros import transport
@@ -21,7 +20,7 @@ class NodeError(VrfError):
     """The node exited, or did not answer in time."""
 
 
-class NodeProcess:
+class NodeProcess(contextlib.AbstractContextManager["NodeProcess"]):
     """A context manager. The node also stops if this process is killed.
 
     Args:
@@ -77,25 +76,12 @@ class NodeProcess:
         self._resources.close()
         return self.process.returncode
 
-    def __enter__(self) -> "NodeProcess":
-        return self
-
     def __exit__(self, *exception: object) -> None:
         if self._final_output is None:
             self.stop()
 
 
 def _parameter_file(parameters: Mapping[str, Any]) -> str:
-    """Every string is quoted, or ROS would read a class called `on` or `1e3` as something else."""
-
-    class Dumper(yaml.SafeDumper):
-        pass
-
-    def quoted(dumper: yaml.SafeDumper, value: Any) -> yaml.Node:
-        return dumper.represent_scalar("tag:yaml.org,2002:str", str(value), style='"')
-
-    Dumper.add_representer(str, quoted)
-    Dumper.add_multi_representer(Path, quoted)
-    Dumper.ignore_aliases = lambda self, data: True  # type: ignore[method-assign]
+    """JSON is YAML with every string quoted. Unquoted, a class called `on` or `1e3` would not stay text."""
     given = {name: value for name, value in parameters.items() if value not in (None, [], ())}
-    return yaml.dump({"/**": {"ros__parameters": given or {"autostart": True}}}, Dumper=Dumper, allow_unicode=True)
+    return json.dumps({"/**": {"ros__parameters": given or {"autostart": True}}}, ensure_ascii=False, default=str)

@@ -13,7 +13,6 @@ from vision_msgs.msg import LabelInfo, VisionInfo
 from vrf_perception.errors import ConfigError
 from vrf_perception.messages.typestore import COMPRESSED_IMAGE, IMAGE
 from vrf_perception.ros.client import CameraClient
-from vrf_perception.ros.messages import LATCHED_QOS
 from vrf_perception.ros.tools.peer import TIMEOUT, Peer
 from vrf_perception.ros.tools.process import NodeError, NodeProcess
 
@@ -36,8 +35,8 @@ class RunningNode:
         patience = TIMEOUT if peer.process else DISCOVERY_SECONDS
         self._node = peer.wait_for(lambda: self._publisher_of("label_info"), where, patience)
         self.name = posixpath.join(self._node.node_namespace, self._node.node_name)
-        self.threshold = round(self._latched(LabelInfo, "label_info").threshold, 6)
-        self.description = self._latched(VisionInfo, "vision_info").method
+        self.threshold = round(peer.latched(LabelInfo, posixpath.join(self._namespace, "label_info")).threshold, 6)
+        self.description = peer.latched(VisionInfo, posixpath.join(self._namespace, "vision_info")).method
         image_topic = self.wait_for(self._image_topic, f"{self.name} to become active")
         self.tracking = self._publisher_of("tracks") is not None
         self.camera = CameraClient(peer, self._namespace, image_topic)
@@ -84,13 +83,6 @@ class RunningNode:
         publishers = self.peer.node.get_publishers_info_by_topic(posixpath.join(self._namespace, name))
         return next((info for info in reversed(publishers) if "UNKNOWN" not in info.node_name), None)
 
-    def _latched(self, message_type: type, name: str) -> Any:
-        heard: list[Any] = []
-        self.peer.node.create_subscription(
-            message_type, posixpath.join(self._namespace, name), heard.append, LATCHED_QOS
-        )
-        return self.wait_for(lambda: heard, "the node to load its model")[-1]
-
     def _image_topic(self) -> str | None:
         """What the node listens to, after any remapping. Of several cameras, the one in this namespace."""
         listed = self.peer.node.get_subscriber_names_and_types_by_node(self._node.node_name, self._node.node_namespace)
@@ -98,9 +90,8 @@ class RunningNode:
         live = self.peer.node.count_publishers
         topics = [topic for topic, types in listed if IMAGE in types or (COMPRESSED_IMAGE in types and live(topic))]
         if self._node.node_namespace != self._namespace:
-            topics = [topic for topic in topics if topic.startswith(f"{self._namespace}/")] or topics[
-                : len(topics) == 1
-            ]
+            own = [topic for topic in topics if topic.startswith(f"{self._namespace}/")]
+            topics = own if len(topics) > 1 else topics
         return topics[0] if topics else None
 
 
