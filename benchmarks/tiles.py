@@ -17,7 +17,7 @@ from vrf_perception.datasets import read_dataset
 from vrf_perception.datasets.records import Record
 from vrf_perception.evaluation.results import EVALUATION_THRESHOLD, best_rows
 from vrf_perception.evaluation.scoring import score
-from vrf_perception.media.files import read_image
+from vrf_perception.media.images import read_image
 
 WIDTH, HEIGHT = 1920, 1080
 CORNERS = [np.array([x, y, x, y]) for y in (0, HEIGHT) for x in (0, WIDTH)]

@@ -1,14 +1,18 @@
-"""Encodes pictures as cameras do, and decodes them with OpenCV alone, as the oracle for imaging.encodings."""
+"""Encodes pictures as cameras do, and decodes them with OpenCV, as the oracle for media.encodings."""
 
 import cv2
 import numpy as np
+
+from vrf_perception.media.contrast import AutoContrast
 
 RAW_ENCODINGS = [
     *(f"{name}{bits}" for name in ("rgb", "bgr", "rgba", "bgra", "mono") for bits in (8, 16)),
     *(f"bayer_{pattern}{bits}" for pattern in ("rggb", "bggr", "gbrg", "grbg") for bits in (8, 16)),
     *("8UC1", "8UC3", "8UC4", "uyvy", "yuv422", "yuyv", "yuv422_yuy2", "nv12", "nv21"),
+    *("16UC1", "16UC3", "16UC4"),
 ]
 ALIASES = {"8UC1": "mono8", "8UC3": "bgr8", "8UC4": "bgra8", "yuv422": "uyvy", "yuv422_yuy2": "yuyv"}
+ALIASES |= {"16UC1": "mono16", "16UC3": "bgr16", "16UC4": "bgra16"}
 MOSAIC_CODES = {"rggb": "BayerBG", "bggr": "BayerRG", "gbrg": "BayerGR", "grbg": "BayerGB"}
 
 
@@ -29,7 +33,7 @@ def encode(bgr, encoding):
     if encoding.endswith("16"):
         pixels = pixels.astype(np.uint16) * 256 + 77  # two unlike bytes, so that their order matters
     expected = pixels if name == "bgr" else cv2.cvtColor(pixels, getattr(cv2, f"COLOR_{code}2BGR"))
-    return pixels, cv2.convertScaleAbs(expected, alpha=255 / np.iinfo(pixels.dtype).max)
+    return pixels, AutoContrast().to_8_bits(expected)
 
 
 def image_fields(bgr, encoding, padding=0, big_endian=False):

@@ -1,4 +1,6 @@
 import json
+import os
+import sys
 
 import hypothesis
 import hypothesis.strategies as st
@@ -9,6 +11,7 @@ import yaml
 from rosbags.rosbag2 import Writer
 from sample_data import CLASSES, coco_json, visdrone_det, visdrone_video, write
 from scipy.spatial.transform import Rotation
+from videos import write_video
 
 from vrf_perception.bags import truth
 from vrf_perception.bags.reading import Bag
@@ -18,7 +21,7 @@ from vrf_perception.bags.writing import new_bag
 from vrf_perception.cli import main
 from vrf_perception.datasets import read_dataset
 from vrf_perception.errors import ConfigError, DataError
-from vrf_perception.media.files import VideoWriter, read_image
+from vrf_perception.media.images import read_image
 from vrf_perception.messages import typestore as messages
 from vrf_perception.messages.reading import parse_boxes, stamp_of
 from vrf_perception.simulation import Flight
@@ -94,13 +97,16 @@ def test_frames_show_what_the_annotator_saw(tmp_path, name, orientation):
     assert not data.labelled
 
 
-def test_a_video_keeps_its_rate(tmp_path):
-    with VideoWriter(tmp_path / "clip.mp4", 5) as video:
-        for _ in range(3):
-            video.write(np.zeros((48, 64, 3), np.uint8))
-    write_bag(str(tmp_path / "clip.mp4"), tmp_path / "out")
+def test_a_videos_frames_keep_their_times_and_a_loss_keeps_the_bag_and_fails(tmp_path, capsys):
+    times = [0, 0.1, 0.2, 0.7, 1.2, 3]
+    clip = write_video(tmp_path / "clip.mp4", times)
+    assert main(["bag", str(clip), str(tmp_path / "out")]) == 0
     with Bag(tmp_path / "out") as bag:
-        assert [seconds for seconds, _, _ in bag.frames(bag.image_topic())] == pytest.approx([0, 0.2, 0.4])
+        assert [seconds for seconds, _, _ in bag.frames(bag.image_topic())] == pytest.approx(times)
+    clip.write_bytes(clip.read_bytes()[:-20])
+    assert main(["bag", str(clip), str(tmp_path / "cut")]) == 1 and "5 frames were read" in capsys.readouterr().err
+    with Bag(tmp_path / "cut") as bag:
+        assert bag.count(bag.image_topic()) == 5
 
 
 def test_the_flights_bag_projects_its_cars_into_their_boxes(tmp_path):
@@ -131,16 +137,25 @@ def test_nothing_is_overwritten_and_a_failure_leaves_nothing(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
 
 
-def test_a_cut_bag_and_one_from_a_later_release_are_explained(tmp_path, monkeypatch):
+def test_a_bag_from_a_later_release_is_explained(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(truth, "VERSION", 2)
         write_bag(str(visdrone_det(tmp_path / "data")), tmp_path / "out")
     with Bag(tmp_path / "out") as bag, pytest.raises(DataError, match="version 2"):
         read_truth(bag)
-    file = tmp_path / "out" / "out.mcap"
-    file.write_bytes(file.read_bytes()[:3000])
-    with pytest.raises(DataError, match="not a readable ROS 2 bag"):
-        Bag(tmp_path / "out")
+
+
+@pytest.mark.parametrize("command", ["replay", "evaluate"])
+def test_a_missing_scorer_is_named_before_the_input_is_even_opened(capsys, monkeypatch, command):
+    monkeypatch.setitem(sys.modules, "hotcoco", None)
+    monkeypatch.delitem(sys.modules, "vrf_perception.evaluation.protocols.coco", raising=False)
+    monkeypatch.delattr("vrf_perception.evaluation.protocols.coco", raising=False)
+    assert main([command, "absent"]) == 1 and "hotcoco is missing" in capsys.readouterr().err
+
+
+def test_a_folder_for_the_lines_is_refused_before_the_replay(tmp_path, capsys):
+    assert main(["replay", "absent", "--save-lines", str(tmp_path)]) == 1
+    assert f"{tmp_path} exists already" in capsys.readouterr().err
 
 
 def test_a_users_bag_gets_unique_stamps_and_its_camera_is_not_guessed(tmp_path):
@@ -229,3 +244,8 @@ def test_the_quick_reader_agrees_with_the_serializer_at_every_alignment(frame_id
     assert read == {(row, name): score for row, (_, _, scores) in enumerate(objects) for name, score in scores.items()}
     with pytest.raises(DataError, match="cut short"):
         parse_boxes(data[: len(data) // 2])
+
+
+def test_a_name_in_latin_1_is_printed_as_it_is_on_disk(tmp_path, capsysbinary):
+    assert main(["bag", str(visdrone_det(tmp_path / "data")), str(tmp_path / os.fsdecode(b"\xe9t\xe9"))]) == 0
+    assert capsysbinary.readouterr().out.endswith(b"/\xe9t\xe9\n")

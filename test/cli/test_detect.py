@@ -1,5 +1,9 @@
+import contextlib
+import io
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import zipfile
@@ -7,11 +11,15 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import PIL.Image
 import pytest
+from videos import disk_full_after, write_video
 
 from vrf_perception import Detector
 from vrf_perception.cli import main
-from vrf_perception.media.files import FrameSource, VideoWriter, read_image, write_image
+from vrf_perception.media.images import read_image, write_image
+from vrf_perception.media.sources import FrameSource
+from vrf_perception.media.video import VideoWriter
 from vrf_perception.simulation import Flight
 
 FAST = ["--model", "mfa_yolo_n", "--resolution", "320", "--backend", "eager", "--device", "cpu"]
@@ -61,6 +69,41 @@ def test_a_video_keeps_its_frames_and_rate(folder, tmp_path, capsys):
     assert (len(list(written)), written.fps) == (3, 12)
 
 
+def test_a_damaged_video_gives_its_frames_with_their_stamps_and_fails(tmp_path, capsys):
+    clip = write_video(tmp_path / "in.mp4", [0, 0.1, 0.7, 2, 2.1, 2.2])
+    clip.write_bytes(clip.read_bytes()[:-20])
+    status, lines, err = detect(capsys, clip, "-o", tmp_path / "out.mp4")
+    stamps = [line["stamp"] for line in lines]
+    assert status == 1 and "about 1 lost" in err and stamps[:3] == [0, 0.1, 0.7] and len(stamps) == 5
+    assert [frame.stamp for frame in FrameSource(tmp_path / "out.mp4")] == pytest.approx(stamps)
+
+
+def test_an_annotated_photo_keeps_its_geotag(tmp_path, capsys):
+    exif = PIL.Image.Exif()
+    exif[0x8825] = {1: "N", 2: (46.0, 50.0, 33.5)}
+    PIL.Image.new("RGB", (64, 48)).save(tmp_path / "a.jpg", exif=exif)
+    assert detect(capsys, tmp_path / "a.jpg", "-o", tmp_path / "b.jpg")[0] == 0
+    with PIL.Image.open(tmp_path / "b.jpg") as copy:
+        assert copy.getexif().get_ifd(0x8825)[2] == (46, 50, 33.5)
+
+
+@pytest.mark.parametrize("output", ["", "a.mp4"])
+def test_a_full_disk_or_sigterm_fails_and_leaves_nothing_to_block_the_retry(folder, tmp_path, capsys, output):
+    class TerminatedAtTheSecondLine(io.StringIO):
+        def flush(self):
+            if self.getvalue().count("\n") == 2:
+                os.kill(os.getpid(), signal.SIGTERM)
+
+    arguments = folder, "-o", tmp_path / "out" / output
+    with disk_full_after(10_000):
+        status, _, err = detect(capsys, *arguments)
+    assert status == 1 and "File too large" in err
+    with contextlib.redirect_stdout(TerminatedAtTheSecondLine()):
+        assert detect(capsys, *arguments)[0] in (130, 143)
+    assert not list((tmp_path / "out").iterdir())
+    assert detect(capsys, *arguments)[0] == 0
+
+
 def test_the_source_is_never_overwritten(folder, capsys):
     before = (folder / "f2.JPG").read_bytes()
     status, lines, err = detect(capsys, folder, "-o", folder)
@@ -88,6 +131,7 @@ def test_a_wheel_detects_outside_the_checkout_without_ros_or_extras(folder, tmp_
     program = f"""
 import sys
 sys.modules.update(dict.fromkeys(["rclpy", "torchvision", "triton", "openvino", "onnx", "onnxruntime", "rosbags"]))
+sys.modules["av"] = None
 import vrf_perception.cli as cli
 assert cli.__file__.startswith({str(site)!r})
 sys.exit(cli.main(["detect", {str(folder)!r}, "--resolution", "320"]))

@@ -75,7 +75,7 @@ def test_a_bad_visdrone_line_is_reported_with_its_file_and_number(tmp_path, line
     ("line", "problem"),
     [
         ("0 0,5 0,5 0,1 0,1", "expected the numbers class"),
-        ("0 0.5 0.5 0.1 0.1 0.9", "expected the numbers class"),
+        ("0 0.5 0.5 0.1", "expected the numbers class"),
         ("0 100 50 20 20", "coordinates must be fractions"),
         ("2 0.5 0.5 0.1 0.1", "the class must be a whole number from 0 to 1"),
     ],

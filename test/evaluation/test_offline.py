@@ -11,7 +11,8 @@ from vrf_perception.datasets import read_dataset
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.evaluation import Criteria, evaluate, evaluate_results
 from vrf_perception.evaluation.classes import ClassMap
-from vrf_perception.evaluation.results import best_rows
+from vrf_perception.evaluation.results import Results, best_rows
+from vrf_perception.evaluation.scoring import score
 from vrf_perception.evaluation.submission import write_results
 from vrf_perception.simulation import Flight
 
@@ -122,3 +123,14 @@ def test_the_command_scores_a_real_model_and_writes_a_submission_for_unlabelled_
     assert direct["coco"]["AP50"] > 80 and direct["subject"].startswith("mfa_yolo_n at 640")
     assert main([*command[:2], "--results", str(tmp_path / "out"), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["coco"] == direct["coco"]
+
+
+def test_identities_near_2_to_the_53_are_scored_and_submitted_as_small_ones(tmp_path):
+    data = read_dataset(visdrone_video(tmp_path / "data"))
+    tracks = [Results(r.xyxy, np.ones(len(r.xyxy)), r.class_id, 2**53 - 1 - r.track_id) for r in data]
+    write_results(tmp_path / "out", data, tracks)
+    assert [line.split(",")[1] for line in (tmp_path / "out/uav2.txt").read_text().split()] == ["1", "2", "1", "2"]
+    assert (
+        score(data, tracks, tracks).figures["tracking"] == evaluate_results(tmp_path / "out", data).figures["tracking"]
+    )
+    assert score(data, tracks, tracks).figures["tracking"]["HOTA"] == 100

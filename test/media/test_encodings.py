@@ -23,7 +23,7 @@ def compress(bgr, suffix=".jpg", *options):
 
 
 def test_every_encoding_of_the_table_is_tested():
-    assert {name.lower() for name in RAW_ENCODINGS} == set(ENCODINGS)
+    assert {name.lower() for name in RAW_ENCODINGS} | {"nv24", "16sc1"} == set(ENCODINGS)
 
 
 @pytest.mark.parametrize("encoding", RAW_ENCODINGS)
@@ -34,7 +34,7 @@ def test_padded_rows_byte_order_and_portrait_frames_do_not_garble_the_picture(en
             np.testing.assert_array_equal(decode_raw(**fields), expected)
 
 
-@pytest.mark.parametrize("encoding", [name for name in RAW_ENCODINGS if "mono" not in name and name != "8UC1"])
+@pytest.mark.parametrize("encoding", [name for name in RAW_ENCODINGS if "mono" not in name and "UC1" not in name])
 def test_colours_are_not_swapped(encoding):
     orange = np.full((8, 8, 3), (30, 120, 220), np.uint8)
     np.testing.assert_allclose(decode_raw(**image_fields(orange, encoding)[0]), orange, atol=3)
@@ -69,6 +69,11 @@ def test_a_16_bit_frame_that_uses_only_its_low_bits_is_not_black(bits):
     [
         ({"data": bytes(100)}, "truncated"),
         ({"encoding": "nv12", "step": 8, "data": bytes(64)}, "truncated"),
+        ({"data": bytes(8 * 32)}, "too long"),  # rows that are padded, or have four channels, without saying so
+        ({"data": bytes(10 * 30)}, "too long"),  # a larger picture
+        ({"encoding": "mono8", "step": 8}, "too long"),
+        ({"encoding": "nv21", "step": 8}, "too long"),
+        ({"encoding": "nv24", "step": 8, "data": bytes(96)}, "truncated"),
         ({"width": 0}, "zero size"),
         ({"step": 8}, "step"),
         ({"encoding": "32FC1"}, "unknown encoding '32FC1'"),
@@ -101,6 +106,10 @@ def test_image_transports_mosaics_and_rgb_order_are_honoured():
     fields, expected = image_fields(noise(16, 12), "bayer_grbg8")
     mosaic = compress(np.frombuffer(fields["data"], np.uint8).reshape(12, 16), ".png")
     np.testing.assert_array_equal(decode_compressed(mosaic, "bayer_grbg8; png compressed "), expected)
+    grey = compress(expected[..., 0], ".png")
+    np.testing.assert_array_equal(
+        decode_compressed(grey, "bayer_grbg8; jpeg compressed mono8")[..., 2], expected[..., 0]
+    )
     data = compress(expected, ".png")
     np.testing.assert_array_equal(decode_compressed(data, "rgb8; png compressed bgr8"), expected)
     np.testing.assert_array_equal(decode_compressed(data, "rgb8; png compressed rgb8"), expected[..., ::-1])
@@ -131,6 +140,31 @@ def test_a_huge_compressed_frame_is_refused_from_its_header():
     jpeg, png = bytearray(compress(noise(8, 8))), bytearray(compress(noise(8, 8), ".png"))
     struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0") + 5, 30000, 30000)
     struct.pack_into(">II", png, 16, 30000, 30000)
-    for data in (jpeg, png):
-        with pytest.raises(DataError, match="30000x30000 is past the size limit"):
+    tiff = compress(np.zeros((2, 30000), np.uint8), ".tif")
+    for data in (jpeg, png, tiff):
+        with pytest.raises(DataError, match=r"30000x\d+ is past the size limit"):
             decode_compressed(data)
+
+
+@pytest.mark.parametrize(("step", "padding"), [(12, 0), (16, 4), (36, 0)])
+def test_nv24_has_the_colours_of_nv12_at_every_pixel(step, padding):
+    fields, expected = image_fields(noise(12, 10), "nv12")
+    planes = np.frombuffer(fields["data"], np.uint8).reshape(15, 12)
+    chroma = planes[10:].reshape(5, 6, 2).repeat(2, 0).repeat(2, 1).reshape(10, 24)
+    data = np.pad(planes[:10], ((0, 0), (0, padding))).tobytes() + np.pad(chroma, ((0, 0), (0, 2 * padding))).tobytes()
+    np.testing.assert_allclose(decode_raw(data, "nv24", 12, 10, step), expected, atol=1)
+
+
+def test_signed_16_bit_grey_keeps_its_order_across_zero():
+    grey = noise(16, 16)[..., 0]
+    shown = decode_raw((grey.astype("<i2") - 100).tobytes(), "16SC1", 16, 16, 32)
+    np.testing.assert_allclose(shown[..., 0], grey, atol=6)
+
+
+@pytest.mark.parametrize("encoding", ["bgr8", "nv21"])
+def test_a_buffer_that_hardware_padded_to_a_page_or_to_16_rows_is_read(encoding):
+    fields, expected = image_fields(noise(64, 54), encoding)
+    paged = fields["data"] + bytes(-len(fields["data"]) % 4096)
+    taller, taller_expected = image_fields(noise(64, 64), encoding)
+    np.testing.assert_array_equal(decode_raw(**fields | {"data": paged}), expected)
+    np.testing.assert_array_equal(decode_raw(**taller | {"height": 54}), taller_expected[:54])

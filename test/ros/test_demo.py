@@ -1,9 +1,10 @@
 import cv2
 import numpy as np
 import pytest
+from videos import write_video
 
 from vrf_perception.cli import main
-from vrf_perception.media.files import FrameSource
+from vrf_perception.media.sources import FrameSource
 from vrf_perception.ros.client import running_node
 from vrf_perception.ros.tools.demo_player import FlightPlayer, flight_parameters
 from vrf_perception.simulation import Flight
@@ -56,6 +57,14 @@ def test_a_folder_with_mixed_sizes_and_a_broken_file_is_played(tmp_path, capsys,
     assert int(report["tracks"]) > 10
     assert "1b.jpg" in caplog.text
     assert FrameSource(output).count == 3
+
+
+def test_a_video_is_played_at_its_frames_own_times_and_its_loss_fails_the_demo(tmp_path, capsys):
+    clip = write_video(tmp_path / "in.mp4", [0, 0.1, 0.7, 2, 2.1, 2.2])
+    clip.write_bytes(clip.read_bytes()[:-20])
+    assert main(["demo", str(clip), "-o", str(tmp_path / "out.mp4"), *OPTIONS, "--resolution=96"]) == 1
+    assert "about 1 lost" in capsys.readouterr().err
+    assert [frame.stamp for frame in FrameSource(tmp_path / "out.mp4")][:3] == pytest.approx([0, 0.1, 0.7])
 
 
 @pytest.mark.parametrize(

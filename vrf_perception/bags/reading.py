@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rosbags.rosbag2 import Reader, ReaderError
 from rosbags.serde import SerdeError
 
+from vrf_perception.bags.storage import Message, Storage, storage_files
 from vrf_perception.errors import ConfigError, DataError
-from vrf_perception.media.encodings import decode_compressed, decode_raw
+from vrf_perception.media.encodings import FrameDecoder
 from vrf_perception.messages.reading import NANOSECONDS, restamped, stamp_of
 from vrf_perception.messages.typestore import COMPRESSED_IMAGE, IMAGE, typestore
 
 NOT_A_CAMERA = ("debug_image", "depth")
 
+log = logging.getLogger("vrf_perception")
+
 
 class Bag:
-    """A rosbag2 folder, or one .mcap or .db3 file. Use it in a `with` block.
+    """A rosbag2 folder, or one .mcap or .db3 file, compressed or not. Use it in a `with` block.
 
     Attributes:
         types: the message type of each topic that has messages.
@@ -29,33 +32,37 @@ class Bag:
     def __init__(self, path: Path) -> None:
         if not path.exists():
             raise DataError(f"{path} does not exist")
-        if path.is_dir() and not (path / "metadata.yaml").exists():
-            raise DataError(f"{path} has no metadata.yaml: name its .mcap or .db3 file, or make a bag with `vrf bag`")
         self.path, self.name = path, path.resolve().stem
-        with self._reading():
-            self._reader = Reader(path.parent if path.name == "metadata.yaml" else path)
-            self._reader.open()
-        self.types = {each.topic: each.msgtype for each in self._reader.connections if each.msgcount}
+        self._malformed: set[tuple[str, int]] = set()
+        with contextlib.ExitStack() as stack:
+            self._files = [stack.enter_context(Storage(file)) for file in storage_files(path)]
+            for file in self._files:
+                file.open()
+            self.types = {
+                topic: kind for file in self._files for topic, kind in file.types.items() if file.counts[topic]
+            }
+            if not self.types:
+                raise DataError(f"{path} is not a readable ROS 2 bag: it holds no whole message")
+            self._close = stack.pop_all().close
 
     def __enter__(self) -> Bag:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._reader.close()
+        self._close()
 
     def count(self, topic: str) -> int:
-        return sum(each.msgcount for each in self._reader.connections if each.topic == topic)
+        return sum(file.counts[topic] for file in self._files)
 
-    def messages(self, *topics: str) -> Iterator[tuple[str, int, bytes]]:
-        """Topic, time of recording in nanoseconds, and serialized message."""
-        if connections := [each for each in self._reader.connections if each.topic in topics]:
-            with self._reading():
-                for connection, time, data in self._reader.messages(connections):
-                    yield connection.topic, time, bytes(data)
+    def messages(self, *topics: str) -> Iterator[Message]:
+        for file in self._files:
+            yield from file.messages(topics)
 
     def decode(self, data: bytes, msgtype: str) -> Any:
-        with self._reading():
+        try:
             return typestore().deserialize_cdr(data, msgtype)
+        except SerdeError:
+            raise DataError(f"{self.path} holds a message that is not a valid {msgtype}") from None
 
     def choose(self, asked: str | None, msgtypes: Collection[str], option: str, unless: Collection[str]) -> str | None:
         """The topic asked for, or else the only one of these types whose name has none of the words `unless`."""
@@ -79,7 +86,7 @@ class Bag:
         """Seconds since the first frame, stamp and message. Answers are paired with frames by their stamps, so a
         stamp that is zero or was used before is replaced by the time of recording."""
         used, start = {0}, None
-        for _, time, data in self.messages(topic):
+        for time, data in self._valid_messages(topic):
             start = time if start is None else start
             if (stamp := stamp_of(data)) in used:
                 stamp = time
@@ -91,24 +98,26 @@ class Bag:
 
     def pictures(self, asked: str | None, stamps: Collection[int]) -> dict[int, np.ndarray]:
         """The frames with these stamps, in BGR, as far as the bag has them and they can be decoded."""
-        found = {}
+        found, decoder = {}, FrameDecoder()
         if topic := self.image_topic(asked):
             for _, stamp, data in self.frames(topic):
                 if stamp in stamps:
                     with contextlib.suppress(DataError):
-                        found[stamp] = self._picture(topic, data)
+                        found[stamp] = decoder.decode(self.decode(data, self.types[topic]))
         return found
 
-    def _picture(self, topic: str, data: bytes) -> np.ndarray:
-        image = self.decode(data, self.types[topic])
-        if self.types[topic] == COMPRESSED_IMAGE:
-            return decode_compressed(image.data, image.format)
-        return decode_raw(image.data, image.encoding, image.width, image.height, image.step, image.is_bigendian)
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (ReaderError, SerdeError) as error:
-            hint = "; a recording that was cut off needs `mcap recover` or `ros2 bag reindex`"
-            raise DataError(f"{self.path} is not a readable ROS 2 bag ({str(error).rstrip('.')}){hint}") from None
+    def _valid_messages(self, topic: str) -> Iterator[tuple[int, bytes]]:
+        """Leaves out what cannot be deserialized. DDS would drop it unanswered, and a replay would wait for it."""
+        found = False
+        for _, time, data in self.messages(topic):
+            try:
+                self.decode(data, self.types[topic])
+            except DataError as error:
+                if (topic, time) not in self._malformed:
+                    log.warning("%s: skipping the one on %s at %.3f s", error, topic, time / NANOSECONDS)
+                self._malformed.add((topic, time))
+                continue
+            found = True
+            yield time, data
+        if not found:
+            raise DataError(f"{self.path} has no whole message on {topic}")

@@ -11,7 +11,9 @@ from tqdm import tqdm
 from vrf_perception.bags.writing import CAMERA_FRAME, BagWriter, new_bag, stamp_at
 from vrf_perception.datasets import read_dataset
 from vrf_perception.datasets.records import REGION, Dataset, Record
-from vrf_perception.media.files import DEFAULT_FPS, FrameSource
+from vrf_perception.errors import DataError
+from vrf_perception.media.sources import FrameSource, deferred_errors
+from vrf_perception.media.video import DEFAULT_FPS
 from vrf_perception.messages.typestore import header
 from vrf_perception.settings import within
 from vrf_perception.simulation import Flight
@@ -26,14 +28,17 @@ Item = TypeVar("Item")
 
 
 def write_bag(source: str, out: Path, split: str | None = None, fps: float | None = None, raw: bool = False) -> None:
-    """`source` is a data set, a folder of images, a video, or "demo" for the rendered flight."""
+    """`source` is a data set, a folder of images, a video, or "demo" for the rendered flight.
+
+    Of a damaged video, the frames that decode are written before the `DataError` is raised.
+    """
     path = Path(source)
     fps = None if fps is None else within("fps", fps, FPS_RANGE)
-    with new_bag(out, raw) as bag:
+    with deferred_errors() as on_error, new_bag(out, raw) as bag:
         if source == FLIGHT:
             write_flight(bag, Flight() if fps is None else Flight(fps=fps))
         elif path.is_file() and path.suffix.lower() not in (".json", ".yaml", ".yml"):
-            write_video(bag, FrameSource(path), fps)
+            write_video(bag, FrameSource(path, on_error), fps)
         else:
             write_dataset(bag, read_dataset(path, split), fps or DEFAULT_FPS)
 
@@ -49,10 +54,12 @@ def write_dataset(bag: BagWriter, dataset: Dataset, fps: float) -> None:
 
 
 def write_video(bag: BagWriter, video: FrameSource, fps: float | None) -> None:
-    dataset = Dataset(video.path.stem, "video", (), ())
+    dataset, frame = Dataset(video.path.stem, "video", (), ()), None
     for frame in _progress(video, video.count):
         record = _record(dataset, frame.index, frame.bgr)
-        bag.write_frame(dataset, record, frame.index / (fps or video.fps), frame.bgr)
+        bag.write_frame(dataset, record, frame.index / fps if fps else frame.stamp, frame.bgr)
+    if frame is None:
+        raise DataError("no bag was written")
 
 
 def write_flight(bag: BagWriter, flight: Flight) -> None:

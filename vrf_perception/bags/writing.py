@@ -11,17 +11,16 @@ from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLi
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 from vrf_perception.bags import truth
-from vrf_perception.datasets.files import image_header
 from vrf_perception.datasets.records import Dataset, Record
 from vrf_perception.files import new_folder
-from vrf_perception.media.files import read_image
+from vrf_perception.media.contrast import AutoContrast
+from vrf_perception.media.images import JPEG_QUALITY, image_header, read_image
 from vrf_perception.messages import typestore as messages
 from vrf_perception.messages.reading import NANOSECONDS
 
 START = 1_700_000_000 * NANOSECONDS  # the data has no clock of its own
 CAMERA_FRAME = "camera_optical"
 ROSBAG2_VERSION: Final = 8  # the last whose QoS profiles Humble can read
-JPEG_QUALITY = 95
 
 
 class BagWriter:
@@ -29,6 +28,7 @@ class BagWriter:
 
     def __init__(self, writer: Writer, raw: bool) -> None:
         self._writer, self._raw = writer, raw
+        self._contrast = AutoContrast()
         self._connections: dict[str, Connection] = {}
 
     def write(self, topic: str, msgtype: str, fields: dict[str, Any], seconds: float) -> None:
@@ -57,11 +57,11 @@ class BagWriter:
             info["p"] = camera_matrix @ np.eye(3, 4)
         self.write("/camera_info", "sensor_msgs/msg/CameraInfo", info, seconds)
         if self._raw:
-            bgr = read_image(str(record.path)) if bgr is None else bgr
+            bgr = read_image(str(record.path), self._contrast) if bgr is None else bgr
             image = {"height": bgr.shape[0], "width": bgr.shape[1], "step": 3 * bgr.shape[1], "encoding": "bgr8"}
             self.write("/image_raw", messages.IMAGE, image | {"header": header, "data": bgr}, seconds)
         else:
-            codec, data = _compressed(Path(str(record.path))) if bgr is None else _encoded(bgr, "jpeg")
+            codec, data = _compressed(Path(str(record.path)), self._contrast) if bgr is None else _encoded(bgr, "jpeg")
             image = {"header": header, "format": codec, "data": data}
             self.write("/image_raw/compressed", messages.COMPRESSED_IMAGE, image, seconds)
         for topic, msgtype, fields in truth.truth_messages(dataset, record, header, stamp_at(seconds)):
@@ -80,12 +80,12 @@ def stamp_at(seconds: float) -> int:
     return START + round(seconds * NANOSECONDS)
 
 
-def _compressed(path: Path) -> tuple[str, np.ndarray]:
+def _compressed(path: Path, contrast: AutoContrast) -> tuple[str, np.ndarray]:
     """The file's own bytes where ROS shows them as the annotator saw them; otherwise its pixels, without loss."""
     _, codec, orientation = image_header(path)
     if codec in ("JPEG", "MPO", "PNG") and orientation in (0, 1):  # many drone cameras save MPO, which is a JPEG
         return "png" if codec == "PNG" else "jpeg", np.fromfile(path, np.uint8)
-    return _encoded(read_image(path), "png")
+    return _encoded(read_image(path, contrast), "png")
 
 
 def _encoded(bgr: np.ndarray, codec: str) -> tuple[str, np.ndarray]:

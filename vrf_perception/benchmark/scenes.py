@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from vrf_perception.media.files import FrameSource
+from vrf_perception.media.sources import FrameSource
 from vrf_perception.simulation import Flight
 
 FRAMES = 8  # distinct ones, so that none stays in the CPU's cache

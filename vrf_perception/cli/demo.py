@@ -26,14 +26,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vrf_perception.media.files import FrameSource
+    from vrf_perception.media.sources import FrameSource, deferred_errors
     from vrf_perception.ros.tools.demo import run_demo
     from vrf_perception.simulation import Flight
 
     limit = None if args.frames is None else whole_within("--frames", args.frames, (1, 1_000_000))
     frames: Flight | FrameSource
-    if args.source:
-        frames = FrameSource(args.source, logging.getLogger("vrf_perception").warning)
-    else:
-        frames = Flight(limit or FLIGHT_FRAMES, altitude=args.altitude, tilt=args.tilt)
-    print(run_demo(frames, detector_options(args), args.output, limit))
+    with deferred_errors() as on_error:
+        if args.source:  # a video's lost frames fail the command; a folder's stray files are only named
+            warn = logging.getLogger("vrf_perception").warning
+            frames = FrameSource(args.source, warn if args.source.is_dir() else on_error)
+        else:
+            frames = Flight(limit or FLIGHT_FRAMES, altitude=args.altitude, tilt=args.tilt)
+        print(run_demo(frames, detector_options(args), args.output, limit))

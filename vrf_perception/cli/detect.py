@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 from vrf_perception.cli.options import add_detector_options, detector_options
-from vrf_perception.errors import DataError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,11 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from vrf_perception.inference import Detector
     from vrf_perception.inference.annotate import annotate, output_paths
-    from vrf_perception.media.files import FrameSource
+    from vrf_perception.media.sources import FrameSource, deferred_errors
 
-    unreadable: list[DataError] = []
-    source = FrameSource(args.source, unreadable.append)
-    outputs = output_paths(source, args.output) if args.output else []
-    annotate(Detector(**detector_options(args)), source, sys.stdout, outputs)
-    if unreadable:
-        raise DataError("\n".join(map(str, unreadable)))
+    with deferred_errors() as on_error:
+        source = FrameSource(args.source, on_error)
+        outputs = output_paths(source, args.output) if args.output else []
+        annotate(Detector(**detector_options(args)), source, sys.stdout, outputs)

@@ -38,7 +38,9 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
 
 
 def criteria(args: argparse.Namespace) -> Criteria:
+    """Also imports the scorers, so that a missing one is named before any frame is run."""
     from vrf_perception.evaluation import Criteria
+    from vrf_perception.evaluation.protocols import coco, tracking  # noqa: F401
 
     threshold = Criteria.threshold if args.lowest is None else within("threshold", args.lowest, (0, 1))
     return Criteria(threshold, dict(pair for pairs in args.map for pair in pairs), args.scored or ())

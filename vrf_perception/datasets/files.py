@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import urllib.parse
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,13 +13,12 @@ import numpy as np
 
 from vrf_perception.datasets.records import Dataset
 from vrf_perception.errors import DataError
-from vrf_perception.media.files import IMAGE_SUFFIXES
+from vrf_perception.media.images import IMAGE_SUFFIXES
 
 Splits = dict[str, Callable[[], Dataset]]
 """The splits of a data set by name, each read when it is called."""
 
 SPLIT_WORDS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-EXIF_ORIENTATION = 0x0112
 LARGEST_VALUE = 2**53  # beyond it, a float no longer holds every whole number
 
 log = logging.getLogger("vrf_perception")
@@ -41,6 +41,21 @@ def child(folder: Path, name: str) -> Path:
     """`folder / name`, in whichever case it is spelled on disk."""
     exact = folder / name
     return exact if exact.exists() else next((p for p in entries(folder) if p.name.lower() == name.lower()), exact)
+
+
+def locate(listed: str, folders: Sequence[Path]) -> Iterator[Path]:
+    """The existing paths that a name in an export may mean, the most likely first.
+
+    Labelling tools list images by their place in the tool's own storage, such as `data/images/a.jpg` or
+    `/data/local-files/?d=flight/a%20b.jpg`. So leading folders are dropped, one by one, until the rest exists.
+    """
+    listed = listed.replace("\\", "/")
+    address = urllib.parse.unquote(listed.rpartition("?d=")[2].partition("?")[0])
+    for name in dict.fromkeys((listed, address)):
+        parts = Path(name).parts
+        for start in range(len(parts)):
+            paths = (folder.joinpath(*parts[start:]) for folder in folders)
+            yield from filter(os.path.exists, paths)
 
 
 def text_files(folder: Path) -> dict[str, Path]:
@@ -73,23 +88,6 @@ def has_images(folder: Path) -> bool:
 def note_left_out(count: int, what: str, where: Path) -> None:
     if count:
         log.warning("%s: %d annotated %s have no image and are left out", where, count, what)
-
-
-def image_header(path: Path) -> tuple[tuple[int, int], str | None, int]:
-    """The stored width and height, the format and the EXIF orientation, without decoding the pixels."""
-    import PIL.Image  # here, so that the node, which imports this package for the rendered flight, needs no Pillow
-
-    try:
-        with PIL.Image.open(path) as image:
-            return image.size, image.format, image.getexif().get(EXIF_ORIENTATION, 1) if "exif" in image.info else 1
-    except (OSError, PIL.Image.DecompressionBombError) as error:
-        raise DataError(f"{path} is not a readable image: {error}") from None
-
-
-def image_size(path: Path) -> tuple[int, int]:
-    """Width and height as the image is shown, and as OpenCV reads it."""
-    (width, height), _, orientation = image_header(path)
-    return (height, width) if orientation in (5, 6, 7, 8) else (width, height)
 
 
 def read_text(path: Path) -> str:

@@ -1,5 +1,6 @@
 """Recognises a data set from its folder as downloaded."""
 
+import itertools
 import os
 from functools import partial
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from vrf_perception.datasets import coco, files, uavdt, visdrone, yolo
 from vrf_perception.datasets.records import Dataset, Record
 from vrf_perception.errors import DataError
-from vrf_perception.media.files import list_images
+from vrf_perception.media.images import image_size, list_images
 
 # The original annotations come first: converters leave their output beside them, without the ignored regions.
 FINDERS = (uavdt.find, visdrone.find, yolo.find, coco.find)
@@ -63,7 +64,9 @@ def _splits_under(path: Path, depth: int) -> files.Splits:
 
 
 def _read_unlabelled(name: str, folder: Path) -> Dataset:
+    if xml := next(itertools.chain(folder.glob("*.xml"), folder.parent.glob("[aA]nnotations.xml")), None):
+        files.log.warning("%s is not read: export the labels as COCO or YOLO", xml)
     paths = list_images(folder)
     names = files.unique_names(paths)
-    records = [Record(stem, path, *files.image_size(path)) for stem, path in zip(names, paths, strict=True)]
+    records = [Record(stem, path, *image_size(path)) for stem, path in zip(names, paths, strict=True)]
     return Dataset(name, "images", (), records)

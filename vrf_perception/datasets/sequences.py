@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from vrf_perception.datasets.files import image_size, note_left_out
+from vrf_perception.datasets.files import note_left_out
 from vrf_perception.datasets.records import Record
 from vrf_perception.errors import DataError
-from vrf_perception.media.files import list_images
+from vrf_perception.media.images import image_size, list_images
 
 
 @dataclass(frozen=True)

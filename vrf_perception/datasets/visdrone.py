@@ -9,7 +9,7 @@ from vrf_perception.datasets import files
 from vrf_perception.datasets.records import OTHER, REGION, Dataset, Record, to_xyxy
 from vrf_perception.datasets.sequences import SequenceRows, sequence_records
 from vrf_perception.errors import DataError
-from vrf_perception.media.files import list_images
+from vrf_perception.media.images import image_size, list_images
 
 CLASSES = ("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor")
 IMAGE_LAYOUT = "left,top,width,height,score,category,truncation,occlusion"
@@ -43,7 +43,7 @@ def read_images(root: Path) -> Dataset:
             raise DataError(f"{path} has no annotations/{name}.txt; an image without objects needs an empty file")
         xyxy, class_id, ignored = _parse(files.read_table(annotations[name], IMAGE_LAYOUT, optional=2), 0)
         objects = xyxy[~ignored], class_id[~ignored]
-        records.append(Record(name, path, *files.image_size(path), *objects, xyxy[ignored], class_id[ignored]))
+        records.append(Record(name, path, *image_size(path), *objects, xyxy[ignored], class_id[ignored]))
     return Dataset(root.name, "visdrone-det", CLASSES, records)
 
 

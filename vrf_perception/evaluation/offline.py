@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from tqdm import tqdm
 
 from vrf_perception.datasets.records import Dataset
@@ -14,7 +17,10 @@ from vrf_perception.evaluation.classes import EVERYTHING, ClassMap, Criteria
 from vrf_perception.evaluation.results import Results
 from vrf_perception.evaluation.scoring import Evaluation, score
 from vrf_perception.evaluation.submission import are_tracks, read_results
-from vrf_perception.media.files import DEFAULT_FPS, read_ahead, read_image, with_results
+from vrf_perception.media.contrast import AutoContrast
+from vrf_perception.media.images import read_image
+from vrf_perception.media.sources import read_ahead, with_results
+from vrf_perception.media.video import DEFAULT_FPS
 
 if TYPE_CHECKING:
     from vrf_perception.inference import Detector
@@ -49,7 +55,7 @@ def detect(
     class_map = ClassMap(detector.class_names, dataset, criteria)
     flight_threshold, is_video = detector.threshold, dataset.is_video
     results, tracks, sequence = [], [], None
-    pictures = read_ahead(read_image(str(record.path)) for record in dataset)
+    pictures = read_ahead(_pictures(dataset))
     detector.threshold = min(criteria.threshold, WEAKEST_SCORE)
     try:
         frames = zip(dataset, with_results(pictures, detector.stream), strict=True)
@@ -65,3 +71,10 @@ def detect(
     finally:
         detector.threshold = flight_threshold
     return results, tracks if is_video else None
+
+
+def _pictures(dataset: Dataset) -> Iterator[np.ndarray]:
+    """The frames of a sequence share one 16-bit range, as a camera's do in the node."""
+    for _, records in itertools.groupby(dataset, lambda record: record.sequence or record.name):
+        contrast = AutoContrast()
+        yield from (read_image(str(record.path), contrast) for record in records)

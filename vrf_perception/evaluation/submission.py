@@ -43,9 +43,10 @@ def write_results(folder: Path, dataset: Dataset, results: Sequence[Results]) ->
     with new_folder(folder) as draft:
         draft.mkdir()
         for name, frames in itertools.groupby(zip(dataset, results, strict=True), lambda frame: _file_stem(frame[0])):
+            numbers: dict[int, int] = {}
             with (draft / f"{name}.txt").open("x") as file:
                 for record, rows in frames:
-                    file.writelines(_lines(record, rows))
+                    file.writelines(_lines(record, rows, numbers))
 
 
 def _file_stem(record: Record) -> str:
@@ -60,8 +61,10 @@ def _rows(table: files.NumberTable, column: int, dataset: Dataset) -> Results:
     return Results(to_xyxy(table.xywh(column)), table.values[:, column + 4], class_id, track_id)
 
 
-def _lines(record: Record, rows: Results) -> Iterator[str]:
+def _lines(record: Record, rows: Results, numbers: dict[int, int]) -> Iterator[str]:
+    """`numbers` renumbers a sequence's tracks from 1, since scoring toolkits use identities as array indices."""
     track_ids = [-1] * len(rows) if rows.track_id is None else rows.track_id.tolist()
+    track_ids = [-1 if track < 0 else numbers.setdefault(track, len(numbers) + 1) for track in track_ids]
     columns = to_xywh(rows.xyxy).tolist(), rows.score.tolist(), rows.class_id.tolist(), track_ids
     for (left, top, width, height), score, class_id, track_id in zip(*columns, strict=True):
         start = "" if record.sequence is None else f"{record.frame},{track_id},"

@@ -10,10 +10,12 @@ from tqdm import tqdm
 
 from vrf_perception.detections import Detections
 from vrf_perception.errors import ConfigError
-from vrf_perception.files import require_new
+from vrf_perception.files import replacing, require_new
 from vrf_perception.inference.detector import Detector
 from vrf_perception.media.drawing import draw_detections
-from vrf_perception.media.files import IMAGE_SUFFIXES, FrameSource, SourceFrame, VideoWriter, with_results, write_image
+from vrf_perception.media.images import IMAGE_SUFFIXES, write_image
+from vrf_perception.media.sources import FrameSource, SourceFrame, with_results
+from vrf_perception.media.video import VideoWriter
 
 
 def output_paths(source: FrameSource, output: Path) -> list[Path]:
@@ -39,13 +41,15 @@ def json_line(frame: SourceFrame, found: Detections, class_names: Sequence[str])
         for index, score, box in zip(found.class_id.tolist(), scores, boxes, strict=True)
     ]
     height, width = frame.bgr.shape[:2]
-    return json.dumps(
-        {"file": frame.name, "frame": frame.index, "width": width, "height": height, "detections": objects}
-    )
+    where = {"file": frame.name, "frame": frame.index, "stamp": round(frame.stamp, 6)}
+    return json.dumps(where | {"width": width, "height": height, "detections": objects})
 
 
 def annotate(detector: Detector, source: FrameSource, lines: TextIO, outputs: Sequence[Path] = ()) -> None:
-    """Writes one line a frame, and the annotated copies at `outputs`, which come from `output_paths`."""
+    """Writes one line a frame, and the annotated copies at `outputs`, which come from `output_paths`.
+
+    The copies appear together at the end. A run that fails or is stopped leaves none, so it can be repeated.
+    """
     results = with_results(source, lambda frames: detector.stream(frame.bgr for frame in frames))
     with contextlib.ExitStack() as stack:
         as_video = outputs and outputs[0].suffix.lower() == ".mp4"
@@ -54,7 +58,7 @@ def annotate(detector: Detector, source: FrameSource, lines: TextIO, outputs: Se
         for frame, found in tqdm(results, total=source.count, unit="frame", disable=lines.isatty() or None):
             print(json_line(frame, found, detector.class_names), file=lines, flush=True)
             if video:
-                video.write(draw_detections(frame.bgr, found, detector.class_names))
+                video.write(draw_detections(frame.bgr, found, detector.class_names), frame.stamp)
             elif outputs:
-                outputs[frame.index].parent.mkdir(parents=True, exist_ok=True)
-                write_image(outputs[frame.index], draw_detections(frame.bgr, found, detector.class_names))
+                draft = stack.enter_context(replacing(outputs[frame.index]))
+                write_image(draft, draw_detections(frame.bgr, found, detector.class_names), source.images[frame.index])

@@ -1,1 +1,1 @@
-"""Pixel encodings, image and video files, and drawing."""
+"""Pixel encodings, image and video files, sources of frames, and drawing."""

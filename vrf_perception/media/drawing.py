@@ -18,6 +18,11 @@ def class_colour(index: int) -> Colour:
     return round(255 * blue), round(255 * green), round(255 * red)
 
 
+def short_id(track_id: int) -> int:
+    """The last six digits of a track's identity, for a label. The whole of it may have sixteen."""
+    return track_id % 1_000_000
+
+
 def _zoom(bgr: np.ndarray) -> float:
     """Keeps lines and text legible when a large frame is shown at screen size."""
     return max(1.0, max(bgr.shape[:2]) / 1280)
@@ -47,7 +52,7 @@ def draw_detections(bgr: np.ndarray, detections: Detections, class_names: Sequen
     size, weight = 0.36 * _zoom(bgr), round(_zoom(bgr))
     taken = np.zeros(bgr.shape[:2], bool)
     for row in np.argsort(-confidence, kind="stable"):
-        detail = f"{confidence[row]:.2f}" if detections.track_id is None else f"#{detections.track_id[row]}"
+        detail = f"{confidence[row]:.2f}" if detections.track_id is None else f"#{short_id(detections.track_id[row])}"
         text = f"{class_names[class_id[row]]} {detail}"
         (width, height), below = cv2.getTextSize(text, FONT, size, weight)
         left = max(0, min(round(float(detections.xyxy[row, 0])), bgr.shape[1] - width))

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from vrf_perception.datasets.records import Record
 from vrf_perception.errors import ConfigError
-from vrf_perception.media.files import read_image
+from vrf_perception.media.images import read_image
 
 STREAMING_WINDOW = 1024  # images in the cache when the data does not fit; more would only delay the start
 READ_AHEAD = 128  # images that are being decoded ahead of need

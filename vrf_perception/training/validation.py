@@ -12,7 +12,8 @@ from vrf_perception.evaluation.protocols import ultralytics
 from vrf_perception.evaluation.protocols.matching import Overlaps
 from vrf_perception.evaluation.scoring import in_percent
 from vrf_perception.inference.detector import Detector
-from vrf_perception.media.files import read_ahead, read_image
+from vrf_perception.media.images import read_image
+from vrf_perception.media.sources import read_ahead
 from vrf_perception.networks.checkpoint import Checkpoint
 
 MIN_THRESHOLD = 0.05  # a network that has learnt nothing must not flood its user with boxes

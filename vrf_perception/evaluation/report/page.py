@@ -19,7 +19,7 @@ from vrf_perception.evaluation.report.tables import headline, tables
 from vrf_perception.evaluation.scoring import Evaluation
 from vrf_perception.files import replacing
 from vrf_perception.media.drawing import draw_boxes
-from vrf_perception.media.files import read_image
+from vrf_perception.media.images import read_image
 
 Pictures = Callable[[Sequence[int]], Mapping[int, np.ndarray]]
 """Gives the frames of a bag by their stamps, as far as it has them."""

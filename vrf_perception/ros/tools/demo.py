@@ -11,9 +11,10 @@ from tqdm import tqdm
 from vision_msgs.msg import VisionInfo
 
 from vrf_perception.errors import ConfigError, DataError
-from vrf_perception.files import replacing, require_new
+from vrf_perception.files import require_new
 from vrf_perception.media.drawing import draw_detections, draw_outlines
-from vrf_perception.media.files import FrameSource, VideoWriter
+from vrf_perception.media.sources import FrameSource
+from vrf_perception.media.video import VideoWriter
 from vrf_perception.ros.client import CameraClient, running_node
 from vrf_perception.ros.tools.demo_player import FlightPlayer, FramePlayer, flight_parameters
 from vrf_perception.simulation import Flight
@@ -35,15 +36,14 @@ def run_demo(
     logger.info("starting the node")
     with (
         running_node({**parameters, "tracking": True, **needs}) as client,
-        replacing(output) as draft,
-        VideoWriter(draft, frames.fps) as video,
+        VideoWriter(output, frames.fps) as video,
     ):
         client.connect()
         detector = client.peer.latched(VisionInfo, "vision_info").method
         if isinstance(frames, Flight):
             report = _fly(client, frames, video.write)
         else:
-            report = _play(client, frames, video.write, limit)
+            report = _play(client, frames, video, limit)
     return "\n".join(f"{label:20}{text}" for label, text in [("detector", detector), *report, ("video", str(output))])
 
 
@@ -68,19 +68,19 @@ def _fly(client: CameraClient, flight: Flight, write: Callable[[np.ndarray], Non
     return [("flight", scene), *score.lines(), _latency(latencies)]
 
 
-def _play(client: CameraClient, source: FrameSource, write: Callable[[np.ndarray], None], limit: int | None) -> Report:
+def _play(client: CameraClient, source: FrameSource, video: VideoWriter, limit: int | None) -> Report:
     player, latencies, boxes = FramePlayer(client), [], 0
     identities: set[int] = set()
     total = min(filter(None, (source.count, limit)), default=None)
     for frame in tqdm(itertools.islice(source, limit), total=total, unit="frame", disable=None):
-        result = player.play(frame.bgr, frame.index / source.fps)
+        result = player.play(frame.bgr, frame.stamp)
         found, tracks = result.detections, result.tracks
         latencies.append(result.latency_ms)
         boxes += len(found)
         identities.update([] if tracks.track_id is None else tracks.track_id.tolist())
         canvas = frame.bgr.copy()
         draw_outlines(canvas, found)  # also those that are not tracks yet
-        write(draw_detections(canvas, tracks, client.class_names))
+        video.write(draw_detections(canvas, tracks, client.class_names), frame.stamp)
     if not latencies:
         raise DataError(f"{source.path} has no readable frame")
     return [
