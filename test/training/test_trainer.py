@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 
 import cv2
@@ -12,7 +13,7 @@ from vrf_perception.detections import box_iou
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.networks.checkpoint import Checkpoint
 from vrf_perception.ros.client import running_node
-from vrf_perception.training.machine import Machine
+from vrf_perception.training.machine import Machine, tensor_float_32
 from vrf_perception.training.recipe import Recipe
 from vrf_perception.training.run import Run
 from vrf_perception.training.trainer import DivergedError, Trainer, train
@@ -123,6 +124,7 @@ def test_a_folder_with_other_files_or_another_run_is_left_alone(task, tmp_path):
     out = tmp_path / "run"
     with Run(task, tiny_recipe(), out, CPU), pytest.raises(ConfigError, match="another process is training"):
         train(task, tiny_recipe(), out, CPU)
+    train(task, tiny_recipe(), out, ONE_STEP)
     with pytest.raises(ConfigError, match="whose batch is 2, not 3"):
         train(task, tiny_recipe(batch=3), out, CPU)
     (out / "run.json").write_text(json.dumps(json.loads((out / "run.json").read_text()) | {"version": 2}))
@@ -149,3 +151,51 @@ def test_a_weight_too_large_for_the_checkpoint_is_a_divergence(task, tmp_path):
     with pytest.raises(DivergedError, match="weights are not finite"):
         train(task, tiny_recipe(), tmp_path, ONE_STEP)
     assert Checkpoint.load(tmp_path / "last.safetensors").network()
+
+
+def test_running_out_of_memory_is_one_line_and_a_smaller_run_takes_the_folder(task, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ConfigError, match="out of memory: lower --batch"):
+        patch.setattr("vrf_perception.training.objective.paint", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+        train(task, tiny_recipe(batch=4), tmp_path, CPU)
+    assert train(task, tiny_recipe(), tmp_path, ONE_STEP).weights.is_file()
+
+
+def test_a_moved_result_is_written_again_or_named_and_new_images_make_a_new_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data, recipe = write_task(tmp_path / "data", train=2, val=1), tiny_recipe(epochs=1, val="auto")
+    result = train(data, recipe, machine=CPU).weights
+    moved = result.rename("moved.safetensors")
+    assert Checkpoint.load(train(data, recipe, machine=CPU).weights).digest() == Checkpoint.load(moved).digest()
+
+    result.unlink()
+    with Run(data, recipe, machine=CPU) as run, pytest.raises(ConfigError, match="has been moved or deleted"):
+        run.progress.scores.insert(0, {"step": 0, "done": 0, "AP": 100})  # the best weights are not the saved ones
+        Trainer(run, 0).train()
+
+    cv2.imwrite(str(data / "images/train/0000.png"), 255 - scene(0)[0])
+    with pytest.raises(ConfigError, match="the images have changed"):
+        train(data, recipe, result.parent, CPU)
+    with Run(data, recipe, machine=CPU) as run:
+        assert run.path != result.parent and run.progress.step == 0
+
+
+def test_tf32_is_for_steps_on_a_gpu_and_is_put_back():
+    gpu, precision = torch.device("cuda"), torch.get_float32_matmul_precision
+    with tensor_float_32(torch.device("cpu"), enabled=True):
+        assert precision() == "highest"
+    with tensor_float_32(gpu, enabled=True):
+        with tensor_float_32(gpu, enabled=False):
+            assert precision() == "highest"
+        assert precision() == "high"
+    assert precision() == "highest"
+
+
+def test_a_run_resumes_under_latin_1_names_and_a_cut_state_is_named(tmp_path):
+    data, out = write_task(tmp_path / "data", train=8, val=0), tmp_path / os.fsdecode(b"\xe9t\xe9")
+    (data / "images/train/0000.png").rename(data / "images/train" / os.fsdecode(b"\xe9.png"))
+    train(data, tiny_recipe(), out, ONE_STEP)
+    with Run(data, tiny_recipe(), out, CPU) as run:
+        assert run.progress.step == 1
+    os.truncate(out / "state.safetensors", 10**6)
+    with pytest.raises(ConfigError, match=r"state\.safetensors is damaged"):
+        train(data, tiny_recipe(), out, CPU)

@@ -1,6 +1,8 @@
 """How a run uses the machine. Unlike a recipe, this may change between one call and the next."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -17,6 +19,18 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())  # torch 2.3 cannot tell
+
+
+@contextlib.contextmanager
+def tensor_float_32(device: torch.device, enabled: bool) -> Iterator[None]:
+    """On a GPU, whether fp32 matrix products may use TF32, which is faster and precise enough for gradients."""
+    before = torch.get_float32_matmul_precision()
+    if device.type == "cuda":
+        torch.set_float32_matmul_precision("high" if enabled else "highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from vrf_perception.training.optimizer import Optimizer
 from vrf_perception.training.processes import Processes
 from vrf_perception.training.recipe import Recipe
 from vrf_perception.training.run_folder import Progress, RunFolder, default_folder
-from vrf_perception.training.splits import fingerprint, read_splits
+from vrf_perception.training.splits import fingerprint, image_digest, read_splits
 from vrf_perception.training.start import starting_point
 from vrf_perception.training.step import Step
 
@@ -121,6 +121,7 @@ class Run(contextlib.ExitStack):
             "val": self.val and fingerprint(self.val),
             "data": fingerprint(self.train),
             "processes": processes.count,
+            "images": image_digest(self.train, self.val),
         }
         self.path = Path(out).expanduser() if out else default_folder(self.start.architecture.model, identity)
         self.folder = RunFolder(self.path, identity) if processes.is_first else None

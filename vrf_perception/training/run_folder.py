@@ -46,8 +46,23 @@ class Progress:
 
 
 def default_folder(model: str, identity: dict[str, Any]) -> Path:
-    """The same command leads to the same folder, and any other command to another."""
-    return Path("runs", f"{model}-{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]}")
+    """The same command on the same images leads to the same folder, and any other to another."""
+
+    def named_after(values: dict[str, Any]) -> Path:
+        return Path("runs", f"{model}-{hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]}")
+
+    folder = named_after({name: value for name, value in identity.items() if name != "images"})
+    images = _description(folder).get("run", {}).get("images", identity["images"])
+    return folder if images == identity["images"] else named_after(identity)
+
+
+def _description(folder: Path) -> dict[str, Any]:
+    """The content of a run's run.json; empty for any other folder."""
+    try:
+        stored = json.loads((folder / "run.json").read_bytes())
+        return stored if stored["format"] == FORMAT else {}
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return {}
 
 
 class RunFolder:
@@ -75,17 +90,24 @@ class RunFolder:
         if not self._state.exists():
             return None
         try:
-            with safetensors.safe_open(self._state, "pt") as file:
-                return Progress(**json.loads(file.metadata()["progress"]))
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise ConfigError(f"{self._state} is damaged ({error}): start anew, from last.safetensors") from None
+            with self._state.open("rb") as file:  # safetensors' own reader refuses a path that is not UTF-8
+                header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), self._state.stat().st_size)))
+            return Progress(**json.loads(header["__metadata__"]["progress"]))
+        except (KeyError, TypeError, ValueError) as error:
+            raise self._damaged(error) from None
 
     @torch.no_grad()
     def restore(self, tensors: dict[str, Tensor]) -> None:
         """Fills the tensors, in place, from the last save."""
-        stored = safetensors.torch.load_file(self._state)
+        try:
+            stored = safetensors.torch.load(self._state.read_bytes())
+        except safetensors.SafetensorError as error:
+            raise self._damaged(error) from None
         for name, tensor in tensors.items():
             tensor.copy_(stored[name])
+
+    def _damaged(self, error: Exception) -> ConfigError:
+        return ConfigError(f"{self._state} is damaged ({error}): start anew, from last.safetensors")
 
     def _claim(self, identity: dict[str, Any]) -> None:
         try:
@@ -94,19 +116,18 @@ class RunFolder:
             raise ConfigError(f"another process is training in {self.path}") from None
         description = self.path / "run.json"
         drafts = {draft for pattern in DRAFTS for draft in self.path.glob(pattern)}
-        if set(self.path.iterdir()) <= drafts:
+        # A run that ended before its first save, perhaps out of memory, leaves the folder free for the retry.
+        unsaved = {description} if _description(self.path).get("version") == VERSION else set()
+        if set(self.path.iterdir()) <= drafts | unsaved:
             with replacing(description) as draft:
                 draft.write_text(json.dumps({"format": FORMAT, "version": VERSION, "run": identity}, indent=1))
-        try:
-            stored = json.loads(description.read_bytes())
-            is_run = stored["format"] == FORMAT
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            is_run = False
-        if not is_run:
+        if not (stored := _description(self.path)):
             raise ConfigError(f"{self.path} holds other files: give --out a new or empty folder")
         if stored["version"] != VERSION:
             raise ConfigError(f"{self.path} has format version {stored['version']}: upgrade vrf_perception to resume")
         for name, value in stored["run"].items():  # a setting that a later release adds does not make another run
+            if name == "images" and identity[name] != value:
+                raise ConfigError(f"the images have changed since {self.path} was trained: give --out another folder")
             if identity.get(name) != value:
                 raise ConfigError(
                     f"{self.path} holds a run whose {name} is {value}, not {identity.get(name)}: "

@@ -1,6 +1,8 @@
 """Which images a run trains on, and which it is validated on."""
 
 import hashlib
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,9 +59,17 @@ def fingerprint(dataset: Dataset) -> str:
     """Changes when an image's name or size, or any label, does; not when the folder moves."""
     digest = hashlib.sha256(repr(dataset.class_names).encode())
     for record in dataset:
-        digest.update(f"{record.name} {record.width} {record.height}".encode())
+        digest.update(f"{record.name} {record.width} {record.height}".encode(errors="surrogateescape"))
         digest.update(record.xyxy.tobytes() + record.class_id.tobytes() + record.ignored.tobytes())
     return digest.hexdigest()[:16]
+
+
+def image_digest(*datasets: Dataset | None) -> str:
+    """Changes when the content of any image file does."""
+    paths = [record.path for dataset in datasets for record in dataset or () if record.path]
+    with ThreadPoolExecutor() as readers:
+        checksums = list(readers.map(lambda path: zlib.crc32(path.read_bytes()), paths))
+    return hashlib.sha256(repr(checksums).encode()).hexdigest()[:16]
 
 
 def _with_objects(dataset: Dataset, path: str | Path) -> Dataset:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import re
 import signal
 import threading
 import time
@@ -10,12 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import torch
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from vrf_perception.errors import ConfigError, VrfError
-from vrf_perception.training.machine import Machine
+from vrf_perception.training.machine import Machine, tensor_float_32
 from vrf_perception.training.recipe import Recipe
 from vrf_perception.training.run import Run
 from vrf_perception.training.run_folder import write_curves
@@ -25,6 +27,8 @@ from vrf_perception.training.validation import validate
 STEPS_QUEUED = 16  # steps sent to a GPU before the host waits for their losses
 HISTORY_ROWS = 200  # rows of history.csv in a whole run
 CALIBRATION_IMAGES = 32  # training images on which the threshold is set if validation is off
+# How CUDA, its libraries, torch's CPU allocator, C++ and OpenCV each report it.
+OUT_OF_MEMORY = "out of memory|ALLOC_FAILED|can't allocate memory|bad_alloc|Insufficient memory"
 BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 log = logging.getLogger("vrf_perception")
@@ -52,10 +56,12 @@ def train(
     """Starts the run, or continues it if `out` holds it already. The arguments are `Run`'s."""
     began = time.monotonic()
     try:
-        with Run(data, recipe, out, machine, split) as run:
+        with Run(data, recipe, out, machine, split) as run, tensor_float_32(run.processes.device, enabled=True):
             return Trainer(run, began).train()
-    except torch.cuda.OutOfMemoryError:
-        raise ConfigError("the GPU is out of memory: lower --batch, --memory or --resolution") from None
+    except (MemoryError, RuntimeError, cv2.error) as error:
+        if not isinstance(error, MemoryError) and not re.search(OUT_OF_MEMORY, str(error)):
+            raise
+        raise ConfigError("out of memory: lower --batch, --memory or --resolution") from None
 
 
 class Trainer:
@@ -81,7 +87,20 @@ class Trainer:
                 elif stop or time.monotonic() - self._saved_at >= 60 * run.machine.save_every:
                     self._save()
         weights = run.path / ("best.safetensors" if run.done >= 1 and run.val else "last.safetensors")
+        if run.folder and not weights.exists():
+            self._write_again(weights)
         return Outcome(weights, run.done >= 1, self._interrupted and run.done < 1)
+
+    def _write_again(self, weights: Path) -> None:
+        """For a result that the user has moved away. The saved state can give back only the last step's weights."""
+        best = max(self.progress.scores, key=lambda row: (row.get("AP", 0), row["step"]))
+        if best["step"] != self.progress.step:
+            raise ConfigError(
+                f"the run is finished, but its result {weights} has been moved or deleted: "
+                f"put it back, or remove {self.run.path} to train again"
+            )
+        log.warning("%s was missing, and is written again from the run's saved state", weights)
+        self.run.checkpoint().save(weights)
 
     def _prepare(self) -> None:
         run = self.run
@@ -157,7 +176,8 @@ class Trainer:
         """Without validation images, only the threshold is set, on some of the training images."""
         run, scores = self.run, self.progress.scores
         dataset = run.val or thinned(run.train, CALIBRATION_IMAGES)
-        score = validate(run.checkpoint(), dataset, run.recipe.resolution, str(run.processes.device))
+        with tensor_float_32(run.processes.device, enabled=False):
+            score = validate(run.checkpoint(), dataset, run.recipe.resolution, str(run.processes.device))
         kept = score if run.val else {"threshold": score["threshold"]}
         scores.append({"step": self.progress.step, "done": run.done} | kept)
         if run.val:
