@@ -7,7 +7,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "vrf_perception"
 LAYERS = [
-    {"errors", "detections"},
+    {"errors", "detections", "stamps"},
     {"files", "settings"},
     {"media", "networks"},
     {"datasets", "simulation", "tracking", "geo"},
