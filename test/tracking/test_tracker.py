@@ -115,7 +115,50 @@ def test_a_detector_that_flickers_false_boxes_stops_getting_them_reported():
 def test_time_going_back_forgets_tracks_and_reuses_no_identity():
     tracker = Tracker()
     assert [tracker.update(boxes(300 + 300j), stamp).track_id[0] for stamp in (5, 5.1, 5.1, 0, 0.1)] == [1, 1, 1, 2, 2]
-    assert len(tracker) == 1
+    assert (len(tracker), tracker.resets) == (1, 1)
+
+
+@pytest.mark.parametrize("stray", [100.4 - 0.001, 100.4, 99.9, 0, 5000, 104])
+def test_one_stray_stamp_loses_no_identity_and_reuses_none(stray):
+    tracker, stamps = Tracker(), [100 + frame / 10 for frame in range(10)]
+    stamps[5] = stray
+    ids = [tracker.update(boxes(scatter(8) + 15 * frame), stamp).track_id for frame, stamp in enumerate(stamps)]
+    assert all(frame.tolist() == list(range(1, 9)) for frame in ids[:5] + ids[6:])
+    assert ids[5].tolist() == ids[0].tolist() or ids[5].min() > 8
+    for stamp in (101, 101.1, 101.2):
+        newcomer = tracker.update(boxes([*(scatter(8) + 135), 50 + 50j]), stamp).track_id[-1]
+    assert newcomer > ids[5].max()
+    assert tracker.resets == (stray == 0)
+
+
+def test_a_stamp_that_never_advances_keeps_identities_and_lets_lost_tracks_expire():
+    tracker = Tracker(lost_track_seconds=1)
+    ids = [tracker.update(boxes(scatter(8)[frame > 5 :] + 9 * frame), 7).track_id.tolist() for frame in range(45)]
+    assert (ids[-1], len(tracker), tracker.resets) == (ids[0][1:], 7, 0)
+
+
+@pytest.mark.parametrize("with_images", [False, True])
+def test_frames_that_alternate_in_size_keep_identities(with_images):
+    tracker, ids = Tracker(), []
+    for index, frame in enumerate(Flight(frames=6)):
+        step = 1 + index % 2
+        found = Detections(frame.truth.xyxy / step, frame.truth.scores)
+        picture = frame.bgr[::step, ::step] if with_images else None
+        tracks = tracker.update(found, frame.stamp, picture, size=(1280 // step, 720 // step))
+        ids.append(
+            dict(zip(frame.truth.track_id[box_iou(tracks.xyxy, found.xyxy).argmax(1)], tracks.track_id, strict=True))
+        )
+    assert len(ids[0].items() & ids[-1].items()) == len(ids[0].keys() & ids[-1].keys()) > 10
+    assert tracker.resets == 0
+    tracker.update(found, 0.6, size=(720, 1280))
+    assert tracker.resets == 1
+
+
+@pytest.mark.parametrize(("lost_track_seconds", "fps"), [(0, 30), (0.05, 10), (1, 0.5)])
+def test_only_missed_tracks_expire_between_frames(lost_track_seconds, fps):
+    frames = [boxes(scatter(4)[frame == 4 :]) for frame in range(8)]
+    ids = ids_over(frames, fps, Tracker(lost_track_seconds=lost_track_seconds))
+    assert (ids[3], ids[-1]) == ([1, 2, 3, 4], [5, 2, 3, 4])
 
 
 def test_another_class_list_starts_afresh_and_an_empty_frame_does_not():
@@ -179,7 +222,7 @@ def test_the_flight_is_tracked_through_misses_and_dropped_frames(tilt):
 @hypothesis.given(
     st.lists(
         st.tuples(
-            st.sampled_from([-1, 0, 1e-9, 0.03, 1, 7, 1e6]),
+            st.sampled_from([-9, -1, 0, 1e-9, 0.03, 1, 7, 1e6]),
             st.lists(st.tuples(*[st.sampled_from([-50, 0, 1, 10, 11, 700, 8000])] * 4, st.floats(0, 1)), max_size=6),
         ),
         max_size=12,
@@ -202,6 +245,8 @@ def test_bad_input_is_refused_and_leaves_the_tracks():
         tracker.update(boxes(300 + 300j), float("nan"))
     with pytest.raises(DataError, match="finite"):
         tracker.update(boxes(np.nan), 0.1)
+    with pytest.raises(DataError, match="size"):
+        tracker.update(boxes(300 + 300j), 0.1, size=(0, 720))
     with pytest.raises(ConfigError, match="new_track_score"):
         Tracker(new_track_score=25)
     assert tracker.update(boxes(300 + 300j), 0.1).track_id.tolist() == [1]

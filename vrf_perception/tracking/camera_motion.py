@@ -80,6 +80,11 @@ class CameraMotion:
         self._velocity = found.terms / seconds
         self._covariance = (found.covariance + jolt) / seconds**2
 
+    def rescale(self, factor: float) -> None:
+        """Changes to the pixels of a frame that is `factor` times as large."""
+        self._velocity = self._velocity * factor
+        self._covariance = None if self._covariance is None else self._covariance * factor**2
+
     def _from_middle(self, points: np.ndarray) -> np.ndarray:
         z = (points - complex(*self.view) / 2) / self.radius
         return z / np.maximum(np.abs(z) / REACH, 1)

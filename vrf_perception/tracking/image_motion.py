@@ -24,8 +24,10 @@ class ImageMotion:
             return None
         sampled = cv2.resize(bgr, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_NEAREST)
         self._previous = grey = cv2.pyrDown(sampled if bgr.ndim == 2 else cv2.cvtColor(sampled, cv2.COLOR_BGR2GRAY))
-        if previous is None or previous.shape != grey.shape:
+        if previous is None:
             return None
+        if previous.shape != grey.shape:
+            previous = cv2.resize(previous, grey.shape[::-1], interpolation=cv2.INTER_AREA)
         before = cv2.goodFeaturesToTrack(previous, CORNERS, qualityLevel=0.01, minDistance=max(grey.shape) / 25)
         if before is None:
             return None

@@ -131,6 +131,14 @@ class TrackTable:
         self.rates[:, 0], self.rates[:, 1] = velocity.real, velocity.imag
         self.variance[:, :2] += (variance + PARALLAX**2 * np.abs(shift) ** 2)[:, None]
 
+    def rescale(self, factors: np.ndarray) -> None:
+        """Changes to the pixels of a frame that is `factors` times as wide and as high."""
+        self.shapes[:, :2] *= factors
+        self.shapes[:, 2:] += np.log(factors)
+        self.rates[:, :2] *= factors
+        for moment in (self.variance, self.covariance, self.rate_variance):
+            moment[:, :2] *= factors**2
+
     def allow_for_cut(self, cut: np.ndarray, motion: np.ndarray) -> None:
         """A box that the frame's edge cuts ([N, 2], by axis) changes size as it moves ([N, 2] pixels)."""
         change = (CUT * cut * motion) ** 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from vrf_perception.detections import Detections
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.settings import ROWS
+from vrf_perception.stamps import Step, Timeline
 from vrf_perception.tracking.camera_motion import CameraMotion, Warp
 from vrf_perception.tracking.clutter import Clutter
 from vrf_perception.tracking.image_motion import ImageMotion
@@ -21,6 +23,8 @@ from vrf_perception.tracking.table import TrackTable, centres, to_boxes, to_shap
 WEAKEST_SCORE = 0.1  # the detector's threshold that suits the tracker
 MAX_TRACKS = 2000  # bounds the memory and the time of a frame
 SHORTEST_STEP = 1e-3  # seconds; velocities are divided by the step
+USUAL_STEP = 1 / 30  # seconds; assumed between frames until their stamps have shown an interval
+PAUSE = 3.0  # a gap of this many frame intervals is a pause in the stream, and not a slow camera
 PROVEN_HITS = 3  # a track matched in this many frames is confirmed as real
 UNPROVEN_MISSES = 3  # an unconfirmed track ends after this many misses in a row
 FINDABLE = 0.3  # drop a lost track once its position variance exceeds this share of the image area per detection
@@ -48,6 +52,24 @@ class Tracks(Detections):
         return Tracks(self.xyxy[rows], self.scores[rows], self.track_id[rows], self.detected[rows])
 
 
+@dataclass(eq=False)
+class _State:
+    """All that passes from one frame to the next, but for the count of identities."""
+
+    tracks: TrackTable
+    camera: CameraMotion = field(default_factory=CameraMotion)
+    image_motion: ImageMotion = field(default_factory=ImageMotion)
+    clutter: Clutter = field(default_factory=Clutter)
+    extent: np.ndarray = field(default_factory=lambda: np.ones(2))  # the frame's size, or as far as any box has reached
+    sized: bool = False  # whether `extent` is the frame's true size
+    interval: float = math.inf  # seconds between the last two frames whose stamps were in order
+    in_order: bool = True  # whether the last frame's stamp was
+
+    @classmethod
+    def empty(cls, classes: int) -> _State:
+        return cls(TrackTable.start(np.zeros((0, 4)), np.zeros((0, classes), np.float32), np.zeros(0)))
+
+
 class Tracker:
     """Gives each object an identity that lasts through camera motion, missed detections and dropped frames.
 
@@ -58,6 +80,10 @@ class Tracker:
             occlusions, at more risk of giving one to a newcomer.
         coast_seconds: how long a missed object is still reported, at its predicted place, while that place is certain.
             0 reports detected boxes only.
+
+    Attributes:
+        resets: how often the frames have forced a fresh start: time began again, the classes changed, or the picture
+            turned between landscape and portrait. Calls of `reset` do not count.
     """
 
     def __init__(
@@ -68,43 +94,46 @@ class Tracker:
             raise ConfigError("new_track_score must be a number: Tracker does not know the detector's threshold")
         self.lost_track_seconds: float = ROWS["lost_track_seconds"].parse(lost_track_seconds)
         self.coast_seconds: float = ROWS["coast_seconds"].parse(coast_seconds)
-        self._last_id = 0
+        self.resets = self._last_id = 0
         self.reset()
 
-    def reset(self, classes: int = 1) -> None:
+    def reset(self) -> None:
         """Forgets every track. Identities are never used twice, so a follower cannot latch on to another object."""
-        self._tracks = TrackTable.start(np.zeros((0, 4)), np.zeros((0, classes), np.float32), np.zeros(0))
-        self._camera, self._image_motion, self._clutter = CameraMotion(), ImageMotion(), Clutter()
-        self._extent, self._stamp = np.ones(2), -math.inf
+        self._timeline = Timeline()
+        self._state = self._before_jump = _State.empty(classes=1)
 
     def __len__(self) -> int:
         """The number of tracks remembered, lost ones included."""
-        return len(self._tracks)
+        return len(self._state.tracks)
 
-    def update(self, detections: Detections, stamp: float, image: np.ndarray | None = None) -> Tracks:
+    def update(
+        self, detections: Detections, stamp: float, image: np.ndarray | None = None, size: tuple[int, int] | None = None
+    ) -> Tracks:
         """The objects of this frame: the tracked rows of `detections` in their order, then briefly missed objects.
 
         Args:
-            stamp: when the frame was taken, in seconds. An earlier stamp than the last resets the tracker.
+            stamp: when the frame was taken, in seconds. One that is over a second earlier than the last starts afresh,
+                and the old tracks return if the next stamp shows that it was a stray.
             image: the frame, BGR or grey. It shows the camera's motion when there are too few boxes to.
+            size: the frame's width and height, where there is no `image`. Tracks follow a change of size.
         """
         if not math.isfinite(stamp):
             raise DataError(f"stamp must be a finite number of seconds, not {stamp}")
         if not (np.isfinite(detections.xyxy).all() and np.isfinite(detections.scores).all()):
             raise DataError("detections must be finite")
-        seconds, classes = stamp - self._stamp, detections.scores.shape[1]
-        if seconds < 0 or (len(detections) and classes != self._tracks.scores.shape[1]):
-            self.reset(classes)
-        self._stamp = stamp
+        size = size if image is None else (image.shape[1], image.shape[0])
+        if size is not None and not (len(size) == 2 and all(0 < side < math.inf for side in size)):
+            raise DataError(f"size must be a positive width and height, not {size}")
+        seconds, paused = self._follow_time(stamp)
+        self._follow_format(detections, size)
         shapes, confidence = to_shapes(detections.xyxy), detections.confidence
 
         # 1. Predict: move each track by its own velocity, and by the camera's motion.
-        self._measure_view(detections.xyxy, image)
-        self._advance(max(seconds, SHORTEST_STEP), shapes, image)
+        self._advance(seconds, paused, shapes, image)
 
         # 2. Associate boxes with tracks.
-        tracks, scores = self._tracks, detections.scores if len(detections) else self._tracks.scores[:0]
-        rows, columns, odds, jumped = match(tracks, shapes, scores, self._camera.view)
+        tracks, scores = self._state.tracks, detections.scores if len(detections) else self._state.tracks.scores[:0]
+        rows, columns, odds, jumped = match(tracks, shapes, scores, self._state.camera.view)
 
         # 3. Correct the matched tracks, and update the odds that each track is a real object.
         if jumped.any():
@@ -119,32 +148,69 @@ class Tracker:
         source = np.concatenate([np.full(len(tracks), -1), new])  # each track's row of `detections`
         source[rows] = columns
         if len(new):
-            self._tracks += TrackTable.start(shapes[new], scores[new], self._clutter.log_odds(confidence[new]))
+            self._state.tracks += TrackTable.start(
+                shapes[new], scores[new], self._state.clutter.log_odds(confidence[new])
+            )
 
         # 5. Report the tracks that are probably real, and name those that are reported for the first time.
         return self._report(detections, source, coast=len(rows) > 0)
 
-    def _measure_view(self, xyxy: np.ndarray, image: np.ndarray | None) -> None:
-        """Without a picture, the frame is taken to reach as far as any box has."""
-        if image is not None:
-            self._extent = self._camera.view = np.array(image.shape[1::-1], float)
-        elif len(xyxy):
-            self._extent = np.maximum(self._extent, xyxy[:, 2:].max(0))
-            self._camera.view = np.maximum(self._extent, LEAST_VIEW)
+    def _start_afresh(self, classes: int) -> None:
+        self.resets += 1
+        self._state = _State.empty(classes)
 
-    def _advance(self, seconds: float, shapes: np.ndarray, image: np.ndarray | None) -> None:
+    def _follow_time(self, stamp: float) -> tuple[float, bool]:
+        """The seconds since the last frame, and whether the stream paused for them."""
+        step, seconds = self._timeline.advance(stamp)
+        if step in (Step.GAP, Step.RESTART):
+            self._before_jump = copy.deepcopy(self._state)
+        if step is Step.RESTART:
+            self._start_afresh(self._state.tracks.scores.shape[1])
+            return math.inf, True
+        if step is Step.RETURN:
+            self._state = self._before_jump
+        state = self._state
+        was_in_order, state.in_order = state.in_order, seconds > 0
+        if not state.in_order or (step is Step.NEXT and not was_in_order):
+            # A late or frozen stamp does not tell how far objects have moved, and nor does the step away from it.
+            return (state.interval if math.isfinite(state.interval) else USUAL_STEP), False
+        paused = step is Step.GAP and seconds >= PAUSE * state.interval
+        state.interval = max(seconds, SHORTEST_STEP)
+        return state.interval, paused
+
+    def _follow_format(self, detections: Detections, size: tuple[int, int] | None) -> None:
+        """Takes up the frame's classes and size. Without a size, the frame reaches as far as any box has."""
+        state, classes = self._state, self._state.tracks.scores.shape[1]
+        if len(detections) and detections.scores.shape[1] != classes:
+            if len(state.tracks):
+                self._start_afresh(detections.scores.shape[1])
+            self._state.tracks = _State.empty(detections.scores.shape[1]).tracks
+        elif size is not None and state.sized and (size[0] - size[1]) * (state.extent[0] - state.extent[1]) < 0:
+            self._start_afresh(classes)
+        state = self._state
+        if size is not None:
+            if state.sized and (state.extent != size).any():
+                state.tracks.rescale(size / state.extent)
+                state.camera.rescale(math.hypot(*size) / math.hypot(*state.extent))
+            state.extent = state.camera.view = np.array(size, float)
+            state.sized = True
+        elif len(detections) and not state.sized:
+            state.extent = np.maximum(state.extent, detections.xyxy[:, 2:].max(0))
+            state.camera.view = np.maximum(state.extent, LEAST_VIEW)
+
+    def _advance(self, seconds: float, paused: bool, shapes: np.ndarray, image: np.ndarray | None) -> None:
         """Drops the tracks that have ended, and moves the others to where they should be now."""
-        tracks, camera = self._tracks, self._camera
-        alive = tracks.unseen + seconds <= self.lost_track_seconds
+        tracks, camera = self._state.tracks, self._state.camera
+        alive = (tracks.unseen + seconds <= self.lost_track_seconds) | ((tracks.misses == 0) & (not paused))
         findable = tracks.variance[:, 0] * len(shapes) < FINDABLE * camera.view.prod()
         alive &= ((tracks.hits >= PROVEN_HITS) & findable) | (tracks.misses < UNPROVEN_MISSES)
         rows = np.flatnonzero(alive)
         if len(rows) > MAX_TRACKS:
             rows = np.sort(rows[np.argsort(tracks.unseen[rows], kind="stable")[:MAX_TRACKS]])
         if len(rows) < len(tracks):
-            self._tracks = tracks = tracks[rows]
-        flow = self._image_motion.measure(image)
-        if seconds > self.lost_track_seconds:
+            self._state.tracks = tracks = tracks[rows]
+        flow = self._state.image_motion.measure(image)
+        if paused and seconds > self.lost_track_seconds:
             return
 
         before = tracks.shapes[:, :2].copy()
@@ -163,21 +229,21 @@ class Tracker:
 
     def _at_edge(self, shapes: np.ndarray) -> np.ndarray:
         """[N, 2] whether the frame's edge is near, along each axis."""
-        half = self._extent / 2
+        half = self._state.extent / 2
         return np.abs(shapes[:, :2] - half) + (0.5 + EDGE) * np.exp(shapes[:, 2:]) > half
 
     def _weigh_evidence(self, rows: np.ndarray, odds: np.ndarray) -> None:
-        tracks = self._tracks
+        tracks = self._state.tracks
         unproven = tracks.hits < PROVEN_HITS
         tracks.existence_log_odds[rows] += HIT_EVIDENCE * odds
         tracks.existence_log_odds[unproven & (tracks.misses > 0)] -= MISS_EVIDENCE
-        self._clutter.learn(
+        self._state.clutter.learn(
             real=tracks.scores[(tracks.hits == PROVEN_HITS) & (tracks.misses == 0)].max(1),
             false=tracks.scores[unproven & (tracks.misses == UNPROVEN_MISSES)].max(1),
         )
 
     def _report(self, detections: Detections, source: np.ndarray, coast: bool) -> Tracks:
-        tracks = self._tracks
+        tracks = self._state.tracks
         seen = np.flatnonzero((source >= 0) & ((tracks.existence_log_odds > 0) | (tracks.hits >= PROVEN_HITS)))
         seen = seen[np.argsort(source[seen])]
         recent = (source < 0) & (tracks.misses <= COAST_MISSES) & (tracks.unseen <= self.coast_seconds)
