@@ -34,6 +34,7 @@ def columns(extra):
         ("valid/images", YOLO_TEXT, "val: /content/datasets/boats-3/valid/images", ""),
         ("valid/images", YOLO_TEXT, "nc: 2", ""),
         ("images", YOLO_TEXT, "nc: 2", ""),
+        ("images/train", YOLO_TEXT, "train: [images/train/a.jpg]", ""),
     ],
 )
 def test_a_yolo_export_is_read_by_its_folder_or_its_data_yaml(tmp_path, folder, labels, config, listed):

@@ -39,7 +39,7 @@ def find(path: Path) -> files.Splits:
 
 
 def read(name: str, sources: list[Path], config: Path | None) -> Dataset:
-    """`sources` are folders of images, or text files that list them."""
+    """`sources` are images, folders of them, or text files that list them."""
     paths = [path for source in sources for path in _images(source)]
     if not paths:
         raise DataError(f"no images in {', '.join(map(str, sources))}")
@@ -109,6 +109,8 @@ def _images(source: Path) -> list[Path]:
         return here + [path for folder in files.entries(source) if folder.is_dir() for path in _images(folder)]
     if not source.is_file():
         raise DataError(f"{source} does not exist")
+    if source.suffix.lower() in IMAGE_SUFFIXES:
+        return [source]
     return [next(files.locate(line, [source.parent]), source.parent / line) for _, line in files.numbered_lines(source)]
 
 
