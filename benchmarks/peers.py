@@ -26,7 +26,7 @@ import torch
 from vrf_perception import Detector
 from vrf_perception.benchmark.scenes import scenes
 from vrf_perception.cli.options import frame_size
-from vrf_perception.inference.backends.eager import EagerBackend
+from vrf_perception.inference.backends.host import torch_backend
 from vrf_perception.inference.layout import plan
 from vrf_perception.inference.runtimes import import_onnxruntime, import_openvino, installed
 from vrf_perception.inference.scorer import plain_scorer
@@ -50,7 +50,7 @@ def ours(frame: tuple[int, int], resolutions: list[int]) -> Iterator[tuple[Key, 
         first = resolutions[0]
         if DEVICE.type == "cuda":
             yield (model, first, "compiled"), Detector(model, first, backend="compiled")
-        plain = EagerBackend(plain_scorer(find_checkpoint(model, None)[0], DEVICE), DEVICE)
+        plain = torch_backend(plain_scorer(find_checkpoint(model, None)[0], DEVICE), DEVICE)
         yield (model, first, "unfolded fp32"), lambda bgr, p=plain, r=first: p.submit([bgr], plan(frame, r))()
 
 

@@ -1,4 +1,6 @@
+import gc
 import pathlib
+import threading
 
 import hypothesis
 import pytest
@@ -21,3 +23,21 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """A fake CUDA device. Nothing that was built for it outlives the test."""
+    from fake_cuda import FakeCuda
+
+    from vrf_perception.inference import device_thread
+    from vrf_perception.inference.backends import graph
+
+    monkeypatch.setattr(graph, "WARM_UP_RUNS", 1)
+    yield FakeCuda(monkeypatch)
+    gc.collect()
+    for thread in threading.enumerate():
+        if thread.name == "build":
+            thread.join()
+    device_thread.DEVICE_THREAD.drain()
+    graph._lane.cache_clear()

@@ -54,9 +54,10 @@ def test_imports_point_down(imports):
         ("torchvision", {"training"}),
         ("cv_bridge", set()),
         ("ultralytics", set()),
-        ("pickle", set()),
+        ("pickle", {"inference"}),  # for the pipe to its own child process; no file is ever unpickled
         ("openvino", set()),  # both load through inference.runtimes, which turns their usage reports off
         ("onnxruntime", set()),
+        ("tensorrt", set()),
     ],
 )
 def test_a_library_is_imported_only_where_it_belongs(imports, library, parts):

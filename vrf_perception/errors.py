@@ -15,3 +15,8 @@ class DataError(VrfError, ValueError):
 
 class InferenceError(VrfError, RuntimeError):
     """The network gave non-finite outputs, or the device failed or ran out of memory."""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to be quoted in one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from vrf_perception import Detector
-from vrf_perception.inference import caches
-from vrf_perception.inference.backends import openvino
+from vrf_perception.inference import caches, ranking
 from vrf_perception.inference.runtimes import installed
 from vrf_perception.networks.checkpoint import find_checkpoint
 
@@ -29,15 +28,18 @@ def test_the_folder_is_bounded(folder):
     assert len(list(folder.iterdir())) == caches.FILES
 
 
-def test_a_cache_that_cannot_be_written_is_no_error(folder):
+def test_without_a_writable_home_the_temporary_folder_serves_and_without_that_nothing_is_kept(folder, monkeypatch):
     folder.parent.write_text("a file in the folder's place")
-    assert caches.cached_on_disk("engines", "a", lambda: b"built") == b"built"
+    for temporary, second in ((folder.parents[1] / "tmp", b"first"), (folder.parent, b"second")):
+        monkeypatch.setattr("tempfile.tempdir", str(temporary))
+        assert caches.cached_on_disk("engines", "a", lambda: b"first") == b"first"
+        assert caches.cached_on_disk("engines", "a", lambda: b"second") == second
 
 
 @pytest.mark.skipif(not installed("openvino", "onnx"), reason="needs OpenVINO")
 def test_a_restart_reuses_the_engine_and_other_weights_do_not(scene, monkeypatch):
-    builds, build = [], openvino.scorer_as_onnx
-    monkeypatch.setattr(openvino, "scorer_as_onnx", lambda *arguments: builds.append(1) or build(*arguments))
+    builds, build = [], ranking.scorer_as_onnx
+    monkeypatch.setattr(ranking, "scorer_as_onnx", lambda *args, **kwargs: builds.append(1) or build(*args, **kwargs))
     shipped = find_checkpoint("mfa_yolo_n", None)[0]
     bias = {"head.class_out.bias": shipped.tensors["head.class_out.bias"] + 0.1}
     first, again, other = (

@@ -133,6 +133,14 @@ def test_a_fault_is_an_inference_error_and_not_an_empty_result(eager, scene, mon
         eager["mfa_yolo_n"](scene.bgr)
 
 
+def test_the_cap_on_detections_grows_with_the_tiles_and_reaching_it_is_logged_once(scene, caplog):
+    detector = small(resolution=256, tiles=2)
+    assert len(detector(scene.bgr)) < 500 and caplog.text == ""
+    detector.threshold = 0
+    assert [len(detector(scene.bgr)) for _ in range(2)] == [detector.max_detections] * 2 == [2000] * 2
+    assert caplog.text.count("only the best 2000 are kept") == 1
+
+
 def test_close_frees_the_model():
     def alive():
         gc.collect()

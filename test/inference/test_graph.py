@@ -1,37 +1,17 @@
 """The CUDA graph path: what can be proven on a CPU, and the real thing where there is a GPU."""
 
-import contextlib
-import types
-
-import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from fake_cuda import Recorder, tensors
 
 from vrf_perception import Detector
 from vrf_perception.inference.backends import graph
-from vrf_perception.inference.layout import merge, plan
+from vrf_perception.inference.layout import plan
 from vrf_perception.inference.scorer import fast_scorer
-from vrf_perception.inference.selection import select
 from vrf_perception.networks.checkpoint import find_checkpoint
 
 MODELS = ["vrf_detr", "mfa_yolo_n"]
-CPU, META = torch.device("cpu"), torch.device("meta")
-
-
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        result = operator(*args, **(kwargs or {}))
-        self.calls.append((operator, args, kwargs or {}, result))
-        return result
-
-
-def tensors(*values):
-    return [x for x in torch.utils._pytree.tree_leaves(values) if isinstance(x, torch.Tensor)]
+META = torch.device("meta")
 
 
 @pytest.mark.parametrize("tiles", [1, 2])
@@ -50,62 +30,31 @@ def test_the_whole_frame_has_fixed_shapes_and_never_touches_the_host(model, tile
     } == set()
 
 
-@pytest.fixture
-def rehearsal(monkeypatch):
-    """CUDA graphs acted out on the CPU: a replay repeats the recorded operators on the same buffers, and no Python."""
-
-    class Graph(Recorder):
-        captured = 0
-
-        @torch.no_grad()
-        def replay(self):
-            for operator, args, kwargs, result in self.calls:
-                for old, new in zip(tensors(result), tensors(operator(*args, **kwargs)), strict=True):
-                    if old.data_ptr() != new.data_ptr():
-                        old.copy_(new)
-
-    def capture(recording, stream, capture_error_mode):
-        Graph.captured += 1
-        return recording
-
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
-    monkeypatch.setattr(torch.cuda, "graph", capture)
-    monkeypatch.setattr(torch.cuda, "Stream", lambda device: types.SimpleNamespace(synchronize=lambda: None))
-    for name in ("stream", "device", "synchronize"):
-        monkeypatch.setattr(torch.cuda, name, contextlib.nullcontext)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self)
-    monkeypatch.setattr(graph, "WARM_UP_RUNS", 1)
-    return Graph
-
-
-def backend_for(model):
-    return graph.GraphBackend(fast_scorer(find_checkpoint(model, None)[0], CPU, torch.float32), CPU, torch.float32)
+def test_resize_top_k_and_nms_take_few_operators():
+    outputs = torch.empty(1, 10710, 4, device=META), torch.empty(1, 10710, 10, device=META)
+    frames = torch.empty(1, 1080, 1920, 3, dtype=torch.uint8, device=META)
+    with Recorder() as recorder:
+        graph.whole_frame(frames, plan((1080, 1920), 960), lambda canvases: outputs, torch.float16)
+    assert 20 < sum(not call[0].is_view and "empty" not in str(call[0]) for call in recorder.calls) <= 30
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_replays_answer_each_frame_even_when_collected_late(model, rehearsal, eager, scene, assert_same_objects):
-    backend, layout, frames = backend_for(model), plan((540, 960), 384), [scene.bgr, scene.bgr[:, ::-1]]
-    pending = [backend.submit([frame], layout) for frame in frames]
-    with graph._building:  # as while another thread compiles
-        pending.append(backend.submit([scene.bgr], layout, lane=1))
-    for frame, collect in zip([*frames, scene.bgr], pending, strict=True):
-        assert_same_objects(merge([select(collect()[0], eager[model].threshold)], layout), eager[model](frame))
-    assert rehearsal.captured == 1
-
-
-def test_the_least_recently_used_graph_is_dropped(rehearsal, monkeypatch):
-    monkeypatch.setattr(graph, "GRAPHS", 2)
-    backend, captures = backend_for("mfa_yolo_n"), []
-    for width in (40, 50, 40, 60, 40, 50):
-        backend.submit([np.zeros((40, width, 3), np.uint8)], plan((40, width), 64))()
-        captures.append(rehearsal.captured)
-    assert captures == [1, 2, 2, 3, 3, 4]
+def test_replays_find_what_the_cpu_finds(model, eager, scene, assert_same_objects, request):
+    frames = [scene.bgr, scene.bgr[:, ::-1]]
+    expected, gpu = eager[model].batch(frames), request.getfixturevalue("gpu")
+    request.getfixturevalue("monkeypatch").setattr("vrf_perception.inference.detector.USUAL_FRAME", (540, 960))
+    detector = Detector(model, 384, "fp32", "cuda")
+    for frame, wanted in zip(frames, expected, strict=True):
+        assert_same_objects(detector(frame), wanted)
+    assert (detector.backend, gpu.captures, gpu.violations) == ("graph", 1, [])
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-@pytest.mark.parametrize("backend", ["graph", "compiled"])
+@pytest.mark.parametrize("backend", ["graph", "compiled", "tensorrt"])
 @pytest.mark.parametrize("model", MODELS)
 def test_on_a_gpu_the_graph_agrees_with_fp32(model, backend, eager, scene, assert_same_objects):
+    if backend == "tensorrt":
+        pytest.importorskip("tensorrt")
     detector, frames = Detector(model, 384, device="cuda", backend=backend), [scene.bgr, scene.bgr[:, ::-1]] * 2
     for results in (map(detector, frames), detector.stream(frames), detector.batch(frames)):
         for frame, found in zip(frames, results, strict=True):

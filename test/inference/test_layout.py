@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from vrf_perception.detections import Detections, box_iou
 from vrf_perception.inference.layout import OVERLAP, merge, plan
-from vrf_perception.inference.letterbox import PADDING, as_tensor, letterbox, letterbox_on_host
+from vrf_perception.inference.letterbox import PADDING, TORCH_RESIZES_FAST, as_tensor, letterbox, letterbox_on_host
 
 sizes = st.tuples(st.integers(1, 5000), st.integers(1, 5000))
 
@@ -43,12 +44,21 @@ def test_a_mark_maps_back_to_where_it_was_drawn(height, width, resolution, tiles
     layout = plan((height, width), resolution, tiles)
     view = layout.views[-1]
     canvases = letterbox(as_tensor(frame)[None], layout).numpy()
-    np.testing.assert_array_equal(letterbox_on_host(frame, layout), canvases)
+    if TORCH_RESIZES_FAST:
+        np.testing.assert_array_equal(letterbox_on_host(frame, layout), canvases)
     shown = canvases[-1, : view.height, : view.width, 0]
     x, y = (np.average(np.arange(shown.shape[1 - axis]) + 0.5, weights=shown.sum(axis)) for axis in (0, 1))
     np.testing.assert_allclose(
         layout.to_source(np.array([[x, y, x, y]]), view)[0, :2], [width - 35, height - 30], atol=0.2
     )
+
+
+@pytest.mark.parametrize("resolution", [200, 480, 640, 960, 1400])
+def test_a_cpu_without_avx_resizes_almost_alike(resolution, scene, monkeypatch):
+    layout = plan(scene.bgr.shape[:2], resolution)
+    expected = letterbox(as_tensor(scene.bgr[::-1])[None], layout, torch.float32)[0].numpy()
+    monkeypatch.setattr("vrf_perception.inference.letterbox.TORCH_RESIZES_FAST", False)
+    assert np.abs(letterbox_on_host(scene.bgr[::-1], layout)[0] - expected).mean() < 0.6
 
 
 def test_fine_stripes_shrink_to_grey_and_padding_is_below():

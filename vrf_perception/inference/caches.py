@@ -1,25 +1,35 @@
-"""What is kept between frames, and between runs."""
+"""Build results that are kept on disk between runs."""
 
 import contextlib
 import hashlib
 import os
+import tempfile
 import zlib
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from vrf_perception.files import replacing
 
-Value = TypeVar("Value")
-FILES = 16  # of one kind
+FILES = 32  # of one kind: enough for two models at every shape that a detector keeps in memory
+
+
+def _roots() -> Iterator[Path]:
+    """The user's cache, and then a private temporary folder, for a system whose home is read-only."""
+    with contextlib.suppress(RuntimeError):  # a container's user may have no home
+        yield Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vrf_perception")
+    yield Path(tempfile.gettempdir(), f"vrf_perception-{os.getuid()}")
 
 
 def cache_folder(*parts: str) -> Path:
-    """A folder for build results that survives a restart. Deleting it only costs time."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vrf_perception", *parts)
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    """A writable folder for build results that survives a restart. Deleting it only costs time."""
+    for root in _roots():
+        with contextlib.suppress(OSError):
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if root.lstat().st_uid == os.getuid():  # compiled code is run, so it must not be another user's
+                (folder := root.joinpath(*parts)).mkdir(parents=True, exist_ok=True)
+                if os.access(folder, os.W_OK):
+                    return folder
+    raise OSError("no folder for the cache is writable: set XDG_CACHE_HOME to one")
 
 
 def cached_on_disk(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
@@ -38,22 +48,3 @@ def cached_on_disk(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
         for old in sorted(cache_folder(kind).iterdir(), key=lambda path: path.stat().st_mtime_ns)[:-FILES]:
             old.unlink()
     return data
-
-
-class LruCache(Generic[Value]):
-    """The most recently used values. The oldest goes before a new one is built, so that the peak is bounded too."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self._values: OrderedDict[Hashable, Value] = OrderedDict()
-
-    def get(self, key: Hashable, build: Callable[[], Value]) -> Value:
-        if key not in self._values:
-            if len(self._values) >= self.limit:
-                self._values.popitem(last=False)
-            self._values[key] = build()
-        self._values.move_to_end(key)
-        return self._values[key]
-
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._values

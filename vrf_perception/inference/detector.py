@@ -13,12 +13,13 @@ import torch
 
 from vrf_perception import settings
 from vrf_perception.detections import Detections
-from vrf_perception.errors import ConfigError, DataError, InferenceError, VrfError
+from vrf_perception.errors import ConfigError, DataError, InferenceError, VrfError, first_line
 from vrf_perception.inference.backends import LANES
-from vrf_perception.inference.devices import choose_device, why_no_cuda
+from vrf_perception.inference.device_thread import DEVICE_THREAD
+from vrf_perception.inference.devices import working_device
 from vrf_perception.inference.layout import merge, plan
-from vrf_perception.inference.ranking import rank_backends
-from vrf_perception.inference.runner import BackgroundRunner, Runner, first_line
+from vrf_perception.inference.ranking import BackendFactory, rank_backends
+from vrf_perception.inference.runner import Runner
 from vrf_perception.inference.selection import select
 from vrf_perception.networks.checkpoint import Checkpoint, find_checkpoint
 
@@ -33,16 +34,17 @@ class Detector:
     Args:
         model: one of `settings.MODELS`; None means that of `weights`, or else VRF-DETR.
         resolution: the long side that the network sees. Raising it finds smaller objects and takes longer.
-        precision: "auto" is fp16 on a GPU, and bf16 on a CPU that has it.
+        precision: "auto" is fp16 on a GPU, and bf16 on a CPU that has it. It is never "int8".
         device: "auto", "cpu", "cuda" or "cuda:N".
         backend: one of `settings.BACKENDS`; "auto" is the fastest that needs no long compilation.
         threshold: the lowest confidence kept; None means the checkpoint's own.
         weights: a checkpoint, in place of the shipped one.
         classes: the names of the classes to keep; None or none means all.
         tiles: how many overlapping tiles span the long side, each at about `resolution`; 1 means no tiling.
-        background: with backend "compiled", answer on the next back end while compiling instead of waiting.
+        background: never make a frame wait for a build; a slower back end answers until the fast one is ready.
 
     Attributes:
+        max_detections: the most objects that a frame's result holds. It grows with the tiles.
         stage_ms: the last call's time in `prepare` (resizing or staging), `network` and `select`.
     """
 
@@ -62,7 +64,7 @@ class Detector:
         chosen = settings.DetectorSettings(resolution=resolution, precision=precision, backend=backend, tiles=tiles)
         self.resolution, self.tiles, backend = chosen.resolution, chosen.tiles, chosen.backend
         settings.within("tiles times resolution", self.tiles * self.resolution, (1, settings.MAX_TILED_RESOLUTION))
-        device, target = str(device).strip().lower(), choose_device(device)
+        target, no_gpu = working_device(device)
         self.weights: Path | None
         checkpoint, self.weights = (
             (weights, None) if isinstance(weights, Checkpoint) else find_checkpoint(model, weights)
@@ -71,23 +73,18 @@ class Detector:
         self._own_threshold = checkpoint.threshold
         self.threshold, self.classes = threshold, classes
         self.stage_ms = dict.fromkeys(("prepare", "network", "select"), 0.0)
+        self.max_detections, self._cap_reported = settings.MAX_DETECTIONS * self.tiles**2, False
 
-        ranked = rank_backends(backend, chosen.precision, target, cpu_only=device == "cpu")
+        choices = rank_backends(backend, chosen.precision, target, cpu_only=target.type == "cpu" and not no_gpu)
         with _faults():
-            runner: Runner | BackgroundRunner
-            if background and backend == "compiled":
-                slow = Runner(checkpoint, target, ranked[:1])
-                runner = BackgroundRunner(slow, Runner(checkpoint, target, [p for p in ranked if p.backend != backend]))
-            else:
-                runner = Runner(checkpoint, target, ranked)
-            runner.prepare(1, plan(USUAL_FRAME, self.resolution, self.tiles))
-        self._runner: Runner | BackgroundRunner | None = runner
-        no_gpu = f" (no GPU: {why_no_cuda()})" if device == "auto" and runner.hardware == "cpu" else ""
-        log.info("%s%s", self.description, no_gpu)
+            usual = plan(USUAL_FRAME, self.resolution, self.tiles)
+            self._runner: Runner | None = Runner(BackendFactory(checkpoint, target), choices, usual, background)
+        on_cpu = self._runner.choice.hardware(target) == "cpu"
+        log.info("%s%s", self.description, f" (no GPU: {no_gpu})" if on_cpu and no_gpu else "")
 
     @property
     def backend(self) -> str:
-        """The back end in use, which differs from the one asked for if that could not be used."""
+        """The back end in use, which differs from the one asked for if that cannot be used or is not ready yet."""
         return self._open_runner().choice.backend
 
     @property
@@ -96,9 +93,14 @@ class Detector:
         return self._open_runner().choice.precision
 
     @property
+    def preparing(self) -> bool:
+        """Whether a faster back end is still being built for the last frame's size. Only `background` allows it."""
+        return self._open_runner().preparing
+
+    @property
     def description(self) -> str:
-        runner, tiled = self._open_runner(), f" x {self.tiles} tiles" if self.tiles > 1 else ""
-        return f"{self.model} at {self.resolution} px{tiled}, {runner.choice} on {runner.hardware}"
+        choice, tiled = self._open_runner().choice, f" x {self.tiles} tiles" if self.tiles > 1 else ""
+        return f"{self.model} at {self.resolution} px{tiled}, {choice} on {choice.hardware(torch.device(self.device))}"
 
     @property
     def threshold(self) -> float:
@@ -151,13 +153,14 @@ class Detector:
             yield waiting()[0]
 
     def close(self) -> None:
-        """Frees the model and its device memory."""
+        """Frees the model and its device memory, and stops any build."""
+        if self._runner is not None:
+            self._runner.close()
         self._runner = None
         if self.device != "cpu":
-            with contextlib.suppress(RuntimeError):  # a device that has failed cannot be tidied
-                torch.cuda.empty_cache()
+            DEVICE_THREAD.between_jobs(torch.cuda.empty_cache)
 
-    def _open_runner(self) -> Runner | BackgroundRunner:
+    def _open_runner(self) -> Runner:
         if self._runner is None:
             raise InferenceError("the detector is closed")
         return self._runner
@@ -165,7 +168,7 @@ class Detector:
     def _submit(self, frames: Sequence[np.ndarray], lane: int = 0) -> Callable[[], list[Detections]]:
         layout = plan(_size_of(frames[0]), self.resolution, self.tiles)
         with self._stage("prepare"):
-            pending = self._open_runner().prepare(len(frames), layout).submit(frames, layout, lane)
+            pending = self._open_runner().submit(frames, layout, lane)
 
         def finish() -> list[Detections]:
             with self._stage("network"):
@@ -173,9 +176,21 @@ class Detector:
             with self._stage("select"):
                 seen = [select(canvas, self._threshold) for canvas in candidates]
                 merged = (merge(seen[start : start + views], layout) for start in range(0, len(seen), views))
-                return [f[np.flatnonzero(self._wanted[f.class_id])[: settings.MAX_DETECTIONS]] for f in merged]
+                return [self._capped(found) for found in merged]
 
         return finish
+
+    def _capped(self, found: Detections) -> Detections:
+        """The best `max_detections` objects of the wanted classes."""
+        rows = np.flatnonzero(self._wanted[found.class_id])
+        if len(rows) >= self.max_detections and not self._cap_reported:
+            self._cap_reported = True
+            log.warning(
+                "a frame has %d objects, and only the best %d are kept: raise tiles for more, or threshold for fewer",
+                len(rows),
+                self.max_detections,
+            )
+        return found[rows[: self.max_detections]]
 
     @contextlib.contextmanager
     def _stage(self, name: str) -> Iterator[None]:

@@ -54,10 +54,11 @@ def trace(module: nn.Module, example: Tensor, name: str, outputs: Sequence[str])
     return file.getvalue()
 
 
-def scorer_as_onnx(checkpoint: Checkpoint, shape: Sequence[int], precision: str, on_cpu: bool = True) -> bytes:
+def scorer_as_onnx(checkpoint: Checkpoint, shape: Sequence[int], precision: str, runtime: str) -> bytes:
     """`Scorer` for uint8 canvases of this shape. Each tensor has its own type, so box arithmetic stays in fp32."""
     dtype = DTYPES[precision]
-    scorer = Scorer(optimize(with_bgr_input(checkpoint.network()), "onnx_cpu" if on_cpu else "onnx", dtype), dtype)
+    target = "onnx_cpu" if runtime in ("openvino", "onnxruntime") else "onnx"
+    scorer = Scorer(optimize(with_bgr_input(checkpoint.network()), target, dtype), dtype)
     return trace(scorer, torch.zeros(*shape, dtype=torch.uint8), "canvases", ("boxes", "logits"))
 
 

@@ -1,5 +1,6 @@
 """Frames to canvases, on any device."""
 
+import math
 import warnings
 
 import cv2
@@ -10,7 +11,9 @@ from torch import Tensor
 
 from vrf_perception.inference.layout import FrameLayout
 
-PADDING = 114
+PADDING = 114  # the grey level round a frame, as in training
+# torch's antialiased uint8 resize is vectorised for AVX only. Without, as on a Jetson, it is 15 times slower.
+TORCH_RESIZES_FAST = torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 # Frames are often read-only views of a message, and nothing here writes to them.
 warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
@@ -21,28 +24,37 @@ def as_tensor(bgr: np.ndarray) -> Tensor:
     return torch.from_numpy(bgr if min(bgr.strides) >= 0 else bgr.copy())
 
 
-def _windows(frames: Tensor, layout: FrameLayout) -> list[Tensor]:
-    """Each view [B, height, width, 3] of frames [B, h, w, 3], antialiased."""
+def _resize(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """Images [B, 3, h, w] at a new (height, width), antialiased."""
+    return images if size == images.shape[2:] else F.interpolate(images, size, mode="bilinear", antialias=True)
+
+
+def _resize_on_host(bgr: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if TORCH_RESIZES_FAST:
+        return _resize(as_tensor(bgr)[None].permute(0, 3, 1, 2), size)[0].permute(1, 2, 0).numpy()
+    # Shrinking by s, torch's filter has a variance of s² / 6 pixels², of which linear interpolation brings 1 / 6.
+    sigma = math.sqrt(max((max(bgr.shape[:2]) / max(size)) ** 2 - 1, 0) / 6)
+    taps = 2 * round(2 * sigma) + 1
+    return cv2.resize(cv2.GaussianBlur(bgr, (taps, taps), sigma), size[::-1], interpolation=cv2.INTER_LINEAR)
+
+
+def letterbox(frames: Tensor, layout: FrameLayout, dtype: torch.dtype | None = None) -> Tensor:
+    """Canvases [B * views, H, W, 3] of frames [B, h, w, 3], in the frames' channel order, and their type by default."""
     source = frames.permute(0, 3, 1, 2)
-    resized = {
-        size: source if size == layout.source else F.interpolate(source, size, mode="bilinear", antialias=True)
-        for size in {view.scaled for view in layout.views}
-    }
-    return [resized[size][..., y : y + h, x : x + w].permute(0, 2, 3, 1) for size, y, x, h, w in layout.views]
-
-
-def letterbox(frames: Tensor, layout: FrameLayout) -> Tensor:
-    """Canvases [B * views, H, W, 3] of frames [B, h, w, 3], in the frames' type and channel order."""
-    canvases = frames.new_full((len(frames), len(layout.views), *layout.canvas, 3), PADDING)
-    for index, window in enumerate(_windows(frames, layout)):
-        canvases[:, index, : window.shape[1], : window.shape[2]] = window
+    if dtype is not None:  # CUDA resizes planes, so converting to them here saves it a copy of the whole frame
+        source = source.to(dtype, memory_format=torch.contiguous_format)
+    resized = {size: _resize(source, size).permute(0, 2, 3, 1) for size in {view.scaled for view in layout.views}}
+    canvases = source.new_full((len(frames), len(layout.views), *layout.canvas, 3), PADDING)
+    for index, (size, y, x, h, w) in enumerate(layout.views):
+        canvases[:, index, :h, :w] = resized[size][:, y : y + h, x : x + w]
     return canvases.flatten(0, 1)
 
 
 def letterbox_on_host(bgr: np.ndarray, layout: FrameLayout) -> list[np.ndarray]:
     """One frame's canvases [H, W, 3]. Padding with torch would wake its threads, which spin against a runtime's."""
     height, width = layout.canvas
-    windows = (window[0].numpy() for window in _windows(as_tensor(bgr)[None], layout))
+    resized = {size: _resize_on_host(bgr, size) for size in {view.scaled for view in layout.views}}
+    windows = (resized[size][y : y + h, x : x + w] for size, y, x, h, w in layout.views)
     return [
         cv2.copyMakeBorder(x, 0, height - x.shape[0], 0, width - x.shape[1], cv2.BORDER_CONSTANT, value=[PADDING] * 3)
         for x in windows

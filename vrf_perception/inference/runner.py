@@ -1,104 +1,192 @@
-"""Keeps a detector on the fastest back end that has been seen to agree with plain fp32."""
+"""Keeps a detector on the fastest back end that is ready, and that has been seen to agree with plain fp32."""
 
+import atexit
+import contextlib
 import logging
 import threading
+import weakref
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
-import torch
+import numpy as np
 
-from vrf_perception.errors import InferenceError
-from vrf_perception.inference.backends import Backend
-from vrf_perception.inference.backends.eager import EagerBackend
-from vrf_perception.inference.layout import FrameLayout
-from vrf_perception.inference.ranking import LAST_RESORT, BackendChoice
-from vrf_perception.inference.scorer import plain_scorer
+from vrf_perception.errors import InferenceError, first_line
+from vrf_perception.inference.backends import Backend, Pending, Request
+from vrf_perception.inference.build import Build, Cancelled
+from vrf_perception.inference.device_thread import EXIT_TIMEOUT
+from vrf_perception.inference.layout import FrameLayout, plan
+from vrf_perception.inference.ranking import LAST_RESORT, BackendChoice, BackendFactory
 from vrf_perception.inference.selection import select
 from vrf_perception.inference.startup_check import disagreement, probe_frame
-from vrf_perception.networks.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
+# Back ends kept in memory, by device: a dozen frame sizes, on a GPU each alone and in a batch or on a second lane.
+CAPACITY = {"cpu": 12, "cuda": 24}
+IDLE_FRAMES = 300  # a back end unused for so many frames, ten seconds of video, gives its place to a new size
+STAND_IN_RESOLUTION = 320  # pixels; eager torch runs the same code at every size, so it is checked at a quick one
 
-def first_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+
+@dataclass
+class Ready:
+    """A checked back end, and the number of the last frame that asked for it."""
+
+    choice: BackendChoice
+    backend: Backend
+    last_used: int
+
+
+class Tier:
+    """Back ends made by the first of `choices` that works. A choice that fails is logged, and not tried again."""
+
+    def __init__(self, factory: BackendFactory, choices: Sequence[BackendChoice]) -> None:
+        self._factory, self._choices, self._remaining = factory, tuple(choices), list(choices)
+        self._ready: dict[Hashable, Ready] = {}
+        self._checked: set[Hashable] = set()
+        self._thread: threading.Thread | None = None
+        self._failed = False
+        self._frame = 0
+
+    def find(self, request: Request, frame: int) -> Ready | None:
+        self._frame = frame
+        for key in self._keys(request):
+            if ready := self._ready.get(key):
+                ready.last_used = frame
+                return ready
+        return None
+
+    def discard(self, request: Request) -> None:
+        for key in self._keys(request):
+            self._ready.pop(key, None)
+
+    def prepare(self, request: Request, build: Build) -> Ready:
+        """Builds and checks a back end, in place of the least recently used one if memory is full."""
+        if oldest := self._to_evict():
+            self._ready.pop(oldest[0], None)
+        while True:
+            choice = self._remaining[0]
+            try:
+                backend = self._factory.make(choice, request, build)
+                self._check(choice, backend, request, build)
+            except Exception as error:  # each runtime and compiler has exceptions of its own
+                problem = f"{choice} cannot be used: {first_line(error)}"
+            else:
+                ready = Ready(choice, backend, self._frame)
+                self._ready[choice, choice.key(request, self._factory.device)] = ready
+                return ready
+            if len(self._remaining) == 1:
+                raise InferenceError(problem)
+            del self._remaining[0]
+            log.warning("%s. Trying %s.", problem, self._remaining[0])
+
+    def prepare_in_background(self, request: Request, build: Build) -> bool:
+        """Starts on the request, unless it is busy with another. Returns whether a later frame may find it ready."""
+        if self._thread and self._thread.is_alive():
+            return True
+        oldest = self._to_evict()
+        if self._failed or (oldest and self._frame - oldest[1].last_used < IDLE_FRAMES):
+            return False  # evicting what is in use would only have each size rebuilt in turn, for ever
+        self._thread = threading.Thread(target=self._work, args=(request, build), name="build", daemon=True)
+        _builds[self._thread] = build
+        self._thread.start()
+        return True
+
+    def _work(self, request: Request, build: Build) -> None:
+        try:
+            with contextlib.suppress(Cancelled):
+                ready = self.find(request, self._frame) or self.prepare(request, build)
+                log.info("%s is ready for %dx%d frames", ready.choice, *request.layout.source[::-1])
+        except InferenceError as error:
+            log.warning("%s. Staying on the next back end.", error)
+            self._failed = True
+
+    def _keys(self, request: Request) -> list[Hashable]:
+        tried = self._choices[: len(self._choices) - len(self._remaining) + 1]
+        return [(choice, choice.key(request, self._factory.device)) for choice in tried]
+
+    def _to_evict(self) -> tuple[Hashable, Ready] | None:
+        ready = self._ready.copy()
+        full = len(ready) >= CAPACITY[self._factory.device.type]
+        return min(ready.items(), key=lambda item: item[1].last_used) if full else None
+
+    def _check(self, choice: BackendChoice, backend: Backend, request: Request, build: Build) -> None:
+        """Raises unless the back end agrees with fp32. Each input shape has code of its own, so each is compared."""
+        device, layout = self._factory.device, request.layout
+        frame = probe_frame(layout)
+        fast = build.on_device(device, lambda: backend.submit([frame] * request.batch, layout)())[-len(layout.views)]
+        select(fast, 1)  # raises if it is not finite
+        compared = choice, choice.shape(request, device)
+        if (choice.backend, choice.precision) != ("eager", "fp32") and compared not in self._checked:
+            reference, whole = self._factory.reference(build), layout._replace(views=layout.views[:1])
+            plain = build.on_device(device, lambda: reference.submit([frame], whole)())[0]
+            if problem := disagreement(plain, fast, choice.precision):
+                raise InferenceError(problem)
+            self._checked.add(compared)
 
 
 class Runner:
-    """Tries `choices` in order, says why it passes one over, and checks again whenever a new shape is built."""
+    """Answers each request on the best tier that is ready for it.
 
-    def __init__(self, checkpoint: Checkpoint, device: torch.device, choices: Sequence[BackendChoice]) -> None:
-        self._checkpoint, self._device, self._choices = checkpoint, device, list(choices)
-        self._backend: Backend | None = None
-        self._checked: set[Hashable] = set()
+    Without `background` there is one tier, and a frame waits for it, so that results never depend on timing. With it
+    there are up to three: the choices that take minutes to build, the others, and eager torch, which takes any shape.
 
-    @property
-    def choice(self) -> BackendChoice:
-        return self._choices[0]
+    Attributes:
+        choice: what answered the last request.
+        preparing: whether something faster is being built for that request.
+    """
 
-    @property
-    def hardware(self) -> str:
-        return self._backend.hardware if self._backend else str(self._device)
+    def __init__(
+        self, factory: BackendFactory, choices: Sequence[BackendChoice], usual: FrameLayout, background: bool
+    ) -> None:
+        self._build, self._background, self._frames = Build(beside_frames=background), background, 0
+        weakref.finalize(self, self._build.cancelled.set)
+        at_start = Build(beside_frames=background and bool(_runners))
+        slow = [choice for choice in choices if background and choice.takes_minutes]
+        quick = [choice for choice in choices if choice not in slow]
+        self._tiers = [Tier(factory, quick)]
+        self.choice = self._tiers[0].prepare(Request(usual), at_start).choice
+        if background and self.choice.backend != "eager":
+            precision = next(c.precision for c in quick[quick.index(self.choice) :] if c.precision != "int8")
+            stand_ins = [BackendChoice("eager", p, stand_in=True) for p in dict.fromkeys((precision, "fp32"))]
+            self._tiers.append(Tier(factory, [*stand_ins, LAST_RESORT]))
+            self._tiers[-1].prepare(Request(plan(usual.source, STAND_IN_RESOLUTION)), at_start)
+        if slow:
+            self._tiers.insert(0, Tier(factory, slow))
+        self.preparing = bool(slow) and self._tiers[0].prepare_in_background(Request(usual), self._build)
+        _runners.add(self)
 
-    def prepare(self, batch: int, layout: FrameLayout) -> Backend:
-        """The back end, built and checked for this input."""
-        while True:
-            shape = (batch * len(layout.views), layout.canvas) if self.choice.builds_per_shape else None
-            if self._backend is not None and shape in self._checked:
-                return self._backend
-            if (problem := self._problem(batch, layout)) is None:
-                self._checked.add(shape)
-            elif len(self._choices) == 1:
-                raise InferenceError(f"{self.choice} cannot be used: {problem}")
-            else:
-                log.warning("%s cannot be used: %s. Trying %s.", self.choice, problem, self._choices[1])
-                self._choices, self._backend, self._checked = self._choices[1:], None, set()
+    def close(self) -> None:
+        """Stops any build, without waiting for it."""
+        self._build.cancelled.set()
+        _runners.discard(self)
 
-    def _problem(self, batch: int, layout: FrameLayout) -> str | None:
-        frame = probe_frame(layout)
-        try:
-            self._backend = self._backend or self.choice.build(self._checkpoint, self._device)
-            fast = self._backend.submit([frame] * batch, layout)()[-len(layout.views)]
-            select(fast, 1)  # raises if it is not finite
-            if self.choice == LAST_RESORT:
-                return None
-            plain = EagerBackend(plain_scorer(self._checkpoint, self._device), self._device)
-            return disagreement(plain.submit([frame], layout._replace(views=layout.views[:1]))()[0], fast)
-        except Exception as error:  # each runtime and compiler has exceptions of its own
-            return first_line(error)
+    def submit(self, frames: Sequence[np.ndarray], layout: FrameLayout, lane: int) -> Pending:
+        self._frames, self.preparing = self._frames + 1, False
+        together, alone = Request(layout, len(frames), lane), Request(layout, 1, lane)
+        for index, tier in enumerate(self._tiers):
+            ready = tier.find(together, self._frames)
+            if not ready and not self._background:
+                ready = tier.prepare(together, self._build)
+            if ready:
+                self.choice = ready.choice
+                for interim in self._tiers[index + 1 : -1]:
+                    interim.discard(together)
+                return ready.backend.submit(frames, layout)
+            ready = tier.find(alone, self._frames)
+            self.preparing |= tier.prepare_in_background(together if ready else alone, self._build)
+            if ready:
+                self.choice, pending = ready.choice, [ready.backend.submit([frame], layout) for frame in frames]
+                break
+        return lambda: [candidates for collect in pending for candidates in collect()]
 
 
-class BackgroundRunner:
-    """Answers on `ready` while a thread prepares `slow` for each new input, and on `slow` from then on."""
+_runners: weakref.WeakSet[Runner] = weakref.WeakSet()  # while there is none, a new one has no frames to hold up
+_builds: weakref.WeakKeyDictionary[threading.Thread, Build] = weakref.WeakKeyDictionary()
 
-    def __init__(self, slow: Runner, ready: Runner) -> None:
-        self._slow: Runner | None = slow
-        self._ready = self._current = ready
-        self._prepared: dict[tuple[int, FrameLayout], Backend] = {}
-        self._thread: threading.Thread | None = None
 
-    @property
-    def choice(self) -> BackendChoice:
-        return self._current.choice
-
-    @property
-    def hardware(self) -> str:
-        return self._current.hardware
-
-    def prepare(self, batch: int, layout: FrameLayout) -> Backend:
-        slow, backend = self._slow, self._prepared.get((batch, layout))
-        if slow is not None and backend is not None:
-            self._current = slow
-            return backend
-        self._current, backend = self._ready, self._ready.prepare(batch, layout)
-        if slow is not None and not (self._thread and self._thread.is_alive()):
-            self._thread = threading.Thread(target=self._work, args=(slow, batch, layout), name="compile", daemon=True)
-            self._thread.start()
-        return backend
-
-    def _work(self, slow: Runner, batch: int, layout: FrameLayout) -> None:
-        try:
-            self._prepared[batch, layout] = slow.prepare(batch, layout)
-            log.info("%s is ready for %dx%d frames", slow.choice, *layout.source[::-1])
-        except InferenceError as error:
-            log.warning("%s. Staying on %s.", error, self._ready.choice)
-            self._slow, self._prepared = None, {}
+@atexit.register
+def _stop_building() -> None:
+    """A thread that is inside torch or a runtime when the interpreter exits would abort the process."""
+    for thread, build in list(_builds.items()):
+        build.cancelled.set()
+        thread.join(EXIT_TIMEOUT)

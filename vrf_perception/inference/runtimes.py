@@ -1,4 +1,4 @@
-"""Imports of the optional inference runtimes. Both report usage to their makers unless stopped before they load."""
+"""Imports of the optional runtimes. OpenVINO and ONNX Runtime report usage unless stopped before they load."""
 
 import importlib
 import importlib.util
@@ -6,6 +6,8 @@ import os
 import sys
 from types import ModuleType
 from typing import cast
+
+from vrf_perception.errors import ConfigError
 
 
 def installed(*modules: str) -> bool:
@@ -20,3 +22,10 @@ def import_openvino() -> ModuleType:
 def import_onnxruntime() -> ModuleType:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     return importlib.import_module("onnxruntime")
+
+
+def import_tensorrt() -> ModuleType:
+    try:
+        return importlib.import_module("tensorrt")
+    except ModuleNotFoundError:
+        raise ConfigError("it is not installed: JetPack has it, and elsewhere pip install tensorrt onnx") from None

@@ -17,7 +17,7 @@ from vrf_perception.errors import InferenceError
 NMS_IOU = 0.6  # of two boxes that overlap by more, the one with the lower score is dropped
 MAX_CANDIDATES = 4000  # boxes per canvas that enter NMS; MFA-YOLO gives each object several
 GRAPH_NMS_BOXES = 1024  # NMS in a CUDA graph costs the square of this, so a more crowded canvas is left to the host
-GRAPH_NMS_ROUNDS = 8  # a longer chain of overlapping boxes is rare, and is finished on the host
+GRAPH_NMS_ROUNDS = 5  # enough for every VisDrone frame tried at the default threshold; the host finishes the rest
 SUPPRESSED, UNDECIDED, KEPT = 0, 1, 2  # a box's state after NMS in the graph
 
 
@@ -32,12 +32,15 @@ class Candidates(NamedTuple):
 def top_candidates(boxes: Tensor, logits: Tensor) -> Tensor:
     """The top-k candidates and their NMS states as [B, N, 4 + classes + 1], with no host sync. NaN sorts first."""
     best = logits.amax(-1).topk(min(MAX_CANDIDATES, logits.shape[1])).indices
-    rows = torch.cat((boxes, logits, torch.full_like(boxes[..., :1], UNDECIDED)), -1).take_along_dim(best[..., None], 1)
-    rows[:, :GRAPH_NMS_BOXES, -1] = nms_in_graph(rows[:, :GRAPH_NMS_BOXES, :4])
+    columns = torch.cat((boxes, logits, boxes[..., :1]), -1)  # the last column only makes room for the states
+    rows = columns.gather(1, best[..., None].expand(-1, -1, columns.shape[2]))
+    nms_in_graph(rows[:, :GRAPH_NMS_BOXES, :4], out=rows[:, :GRAPH_NMS_BOXES, -1])
     return rows
 
 
 def unpack(packed: np.ndarray) -> list[Candidates]:
+    """Each canvas's candidates, as views of what `top_candidates` gave."""
+    packed[:, GRAPH_NMS_BOXES:, -1] = UNDECIDED
     return [Candidates(rows[:, :4], rows[:, 4:-1], rows[:, -1]) for rows in packed]
 
 
@@ -97,14 +100,20 @@ def nms(xyxy: np.ndarray, iou: float = NMS_IOU, views: np.ndarray | None = None)
             return kept
 
 
-def nms_in_graph(xyxy: Tensor, iou: float = NMS_IOU) -> Tensor:
+def nms_in_graph(xyxy: Tensor, iou: float = NMS_IOU, out: Tensor | None = None) -> Tensor:
     """The state [B, N] of boxes [B, N, 4] that are sorted by score, with fixed shapes and no host sync.
 
     Only the end of a chain of more than `GRAPH_NMS_ROUNDS` boxes, each overlapping the next, can stay `UNDECIDED`.
     """
-    boxes = xyxy.permute(2, 0, 1)
-    beats = _exceeds(boxes[..., None], boxes[:, :, None], iou).triu(1).float()  # [B, better, worse]
-    previous = kept = everyone = torch.ones_like(boxes[0, :, None])
-    for _ in range(GRAPH_NMS_ROUNDS):
-        previous, kept = kept, torch.baddbmm(everyone, kept, beats, alpha=-1).relu()
-    return (previous + kept)[:, 0]
+    corners = xyxy.unflatten(2, (2, 2)).permute(2, 3, 0, 1).contiguous()  # [first or second corner, x or y, B, N]
+    # Clamped into a box, another box becomes their intersection, and the box itself stays whole.
+    low, high = corners[..., None]
+    inside = corners[..., None, :].clamp(low, high)  # [2, 2, B, better, worse]
+    width, height = inside[1] - inside[0]
+    area = width.diagonal(0, 1, 2) * height.diagonal(0, 1, 2)
+    margin = (area[:, :, None] + area[:, None]).addcmul_(width, height, value=-1 - 1 / iou)  # negative above `iou`
+    suppresses = torch.lt(margin, 0, out=torch.empty(margin.shape, dtype=torch.float16, device=margin.device)).triu_(1)
+    previous = kept = suppresses.sum(1, keepdim=True).eq_(0)
+    for _ in range(GRAPH_NMS_ROUNDS - 1):
+        previous, kept = kept, torch.bmm(kept, suppresses).eq_(0)
+    return torch.add(previous[:, 0], kept[:, 0], out=out)

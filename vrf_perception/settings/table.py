@@ -11,8 +11,8 @@ from vrf_perception.errors import ConfigError
 from vrf_perception.settings.validators import *
 
 MODELS = ("vrf_detr", "mfa_yolo_n", "mfa_yolo_s", "mfa_yolo_m")
-PRECISIONS = ("auto", "fp32", "fp16", "bf16")
-BACKENDS = ("auto", "eager", "graph", "compiled", "openvino", "onnxruntime")
+PRECISIONS = ("auto", "fp32", "fp16", "bf16", "int8")
+BACKENDS = ("auto", "eager", "graph", "compiled", "tensorrt", "openvino", "onnxruntime")
 MOUNT_REFERENCES = ("body", "horizon", "world")
 DEFAULT_MODEL = "vrf_detr"
 DEFAULT_RESOLUTION = 960
@@ -35,7 +35,8 @@ class DetectorSettings(Validated):
     resolution: int = setting(DEFAULT_RESOLUTION, whole(*RESOLUTION_RANGE),
         "The long side of the network's input, in pixels. More finds smaller objects and takes longer.", live=True)
     precision: str = setting("auto", one_of(*PRECISIONS),
-        "The network's number format. `auto` is fp16 on a GPU, and bf16 on a CPU that has it.", live=True)
+        "The network's number format. `auto` is fp16 on a GPU, and bf16 on a CPU that has it. "
+        "`int8` runs on TensorRT, OpenVINO or ONNX Runtime.", live=True)
     device: str = setting("auto", text, "`auto`, `cpu`, `cuda` or `cuda:N`.", live=True)
     backend: str = setting("auto", one_of(*BACKENDS),
         "The inference runtime. `auto` is the fastest that needs no long compilation.", live=True)

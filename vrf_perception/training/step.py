@@ -8,8 +8,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from vrf_perception.inference.backends.eager import COMPILER_OPTIONS
-from vrf_perception.inference.runner import first_line
+from vrf_perception.errors import first_line
+from vrf_perception.inference.backends.inductor import COMPILER_OPTIONS
 from vrf_perception.training.batch import Batch
 from vrf_perception.training.objective import Objective
 from vrf_perception.training.optimizer import Optimizer

@@ -1,24 +1,34 @@
 """The ways to run a network, one small class each."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from torch import Tensor
 
+from vrf_perception.inference.build import Shape
 from vrf_perception.inference.layout import FrameLayout
 from vrf_perception.inference.selection import Candidates
 
+Score = Callable[[Tensor], Sequence[Tensor]]  # canvases to boxes and logits, as `Scorer`
 Pending = Callable[[], list[Candidates]]
-LANES = 2
+LANES = 2  # CUDA streams, so that one frame uploads while the one before it computes
+
+
+class Request(NamedTuple):
+    """Frames of one size that are to run together. Requests on different lanes may overlap."""
+
+    layout: FrameLayout
+    batch: int = 1
+    lane: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        return (self.batch * len(self.layout.views), *self.layout.canvas, 3)
 
 
 class Backend(Protocol):
-    """Runs the network, and whatever else its device does faster than the host."""
+    """A network that is ready for some requests, with whatever else its device does faster than the host."""
 
-    hardware: str  # for the log
-
-    def submit(self, frames: Sequence[np.ndarray], layout: FrameLayout, lane: int = 0) -> Pending:
-        """Takes in frames of one size; calling the result gives the candidates of each view of each frame.
-
-        The caller may reuse the frames at once. Submissions on different `LANES` may overlap.
-        """
+    def submit(self, frames: Sequence[np.ndarray], layout: FrameLayout) -> Pending:
+        """Takes in the frames, which the caller may then reuse. The result gives each view's candidates."""

@@ -1,98 +1,134 @@
 """The whole frame as one CUDA graph: upload, resize, network, top-k, NMS and download."""
 
+import contextlib
 import functools
-import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vrf_perception.inference.backends import LANES, Pending
-from vrf_perception.inference.backends.eager import Score
-from vrf_perception.inference.caches import LruCache
+from vrf_perception.inference.backends import Pending, Request, Score
+from vrf_perception.inference.backends.host import cudnn_flag
+from vrf_perception.inference.build import Build
+from vrf_perception.inference.device_thread import DEVICE_THREAD, FreedOnDeviceThread, on_device
 from vrf_perception.inference.layout import FrameLayout
 from vrf_perception.inference.letterbox import as_tensor, letterbox
 from vrf_perception.inference.selection import Candidates, top_candidates, unpack
 
-GRAPHS = 8  # one for each frame size, batch size and lane in use
-WARM_UP_RUNS = 3
-
-# Capturing breaks if another thread synchronises the device, as compiling and capturing both do.
-_building = threading.Lock()
+WARM_UP_RUNS = 2  # the first chooses and loads the kernels, and the second runs as the capture will
 
 
 @torch.no_grad()
 def whole_frame(frames: Tensor, layout: FrameLayout, scorer: Score, pixel_type: torch.dtype) -> Tensor:
     """uint8 frames [B, h, w, 3] to their packed top candidates, with fixed shapes and no host sync."""
-    return top_candidates(*scorer(letterbox(frames.to(pixel_type), layout)))
+    return top_candidates(*scorer(letterbox(frames, layout, pixel_type)))
 
 
-class FrameGraph:
-    """One captured graph, with the pinned buffers that it reads and writes."""
+class Lane:
+    """The stream and the memory pool of graphs that replay one after another, whichever detectors they belong to.
 
-    def __init__(self, backend: "GraphBackend", batch: int, layout: FrameLayout, stream: torch.cuda.Stream) -> None:
-        self.stream = stream
-        self._pending: Pending = list
-        self.frames = torch.zeros((batch, *layout.source, 3), dtype=torch.uint8).pin_memory()
-        self.resident = torch.empty_like(self.frames, device=backend.device)
+    Destroying a graph frees the cuBLAS workspace of the stream that it was captured on (pytorch issue 193402), whose
+    address the other graphs still hold. So captures have a stream that runs nothing else. Its workspace then comes
+    from the pool, and freed memory stays in the pool for as long as any of the graphs lives.
+    """
 
-        def run() -> Tensor:
-            self.resident.copy_(self.frames, non_blocking=True)
-            return whole_frame(self.resident, layout, backend.scorer, backend.pixel_type)
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self.stream = torch.cuda.Stream(device)
+        # torch hands out 32 streams of each priority in turn, so one of the usual priority may be someone else's too.
+        self._capture_stream = torch.cuda.Stream(device, priority=-1)
+        self._graphs: weakref.WeakSet[torch.cuda.CUDAGraph] = weakref.WeakSet()
 
-        torch.cuda.synchronize(backend.device)
-        benchmark, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    def capture(self, graph: torch.cuda.CUDAGraph, work: Callable[[], object]) -> None:
+        """Unlike `torch.cuda.graph`, it neither collects garbage nor empties the cache, which would hold up frames."""
+        sharing = list(self._graphs)  # a pool's id is valid only while one of its graphs lives
+        pool = sharing[0].pool() if sharing else torch.cuda.graph_pool_handle()
         try:
-            with torch.cuda.stream(stream):
-                for _ in range(WARM_UP_RUNS):
-                    packed = run()
-            self.result = torch.empty(packed.shape).pin_memory()
-            self.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
-                self.result.copy_(run(), non_blocking=True)
-        finally:
-            torch.backends.cudnn.benchmark = benchmark
+            self._record(graph, pool, work)
+        except Exception:
+            self._recover(pool)
+            raise
+        self._graphs.add(graph)
 
-    def launch(self, frames: Sequence[np.ndarray]) -> Pending:
-        self._pending()  # a submission that was not collected yet keeps its own result
-        for slot, frame in zip(self.frames, frames, strict=True):
-            slot.copy_(as_tensor(frame))  # torch spreads the copy over its threads, which NumPy does not
-        with torch.cuda.stream(self.stream):
-            self.graph.replay()
-        self._pending = functools.cache(functools.partial(_collect, self.stream, self.result))
-        return self._pending
-
-
-def _collect(stream: torch.cuda.Stream, result: Tensor) -> list[Candidates]:
-    stream.synchronize()
-    return unpack(result.numpy().copy())
-
-
-class GraphBackend:
-    """Each lane has its own stream and graphs, so one frame uploads while the one before it computes."""
-
-    def __init__(self, scorer: Score, device: torch.device, dtype: torch.dtype) -> None:
-        self.scorer, self.device, self.hardware = scorer, device, str(device)
-        self.pixel_type = torch.float16 if dtype == torch.float16 else torch.float32  # bf16 is too coarse to resize in
-        self._streams = [torch.cuda.Stream(device) for _ in range(LANES)]
-        self._graphs: LruCache[FrameGraph] = LruCache(GRAPHS)
-
-    def submit(self, frames: Sequence[np.ndarray], layout: FrameLayout, lane: int = 0) -> Pending:
-        key = len(frames), layout, lane
-        new = key not in self._graphs
-        with torch.cuda.device(self.device):
-            if new and not _building.acquire(blocking=False):
-                return self._without_graph(frames, layout)
+    def _record(self, graph: torch.cuda.CUDAGraph, pool: tuple[int, int], work: Callable[[], object]) -> None:
+        with torch.cuda.stream(self._capture_stream):
+            graph.capture_begin(pool=pool, capture_error_mode="thread_local")  # type: ignore[arg-type]
             try:
-                graph = self._graphs.get(key, lambda: FrameGraph(self, len(frames), layout, self._streams[lane]))
+                work()
             finally:
-                if new:
-                    _building.release()
-            return graph.launch(frames)
+                graph.capture_end()
 
-    def _without_graph(self, frames: Sequence[np.ndarray], layout: FrameLayout) -> Pending:
-        """Answers now, rather than wait minutes for another thread's compilation."""
-        resident = torch.stack([as_tensor(frame).to(self.device) for frame in frames])
-        packed = whole_frame(resident, layout, self.scorer, self.pixel_type).cpu().numpy()
-        return lambda: unpack(packed)
+    def _recover(self, pool: tuple[int, int]) -> None:
+        """After a failed capture, older torch acts as if it were still capturing, and refuses to replay any graph."""
+        for name in ("_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"):  # its name by version
+            with contextlib.suppress(AttributeError, RuntimeError):  # since pytorch PR 180395 it has ended already
+                getattr(torch._C, name)(self._device.index, pool)
+        scratch = torch.zeros(1, device=self._device)
+        self._record(torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle(), scratch.zero_)  # resets the generator
+
+
+@functools.cache
+def _lane(device: torch.device, index: int) -> Lane:
+    return Lane(device)
+
+
+class GraphBackend(FreedOnDeviceThread):
+    """One request's graph, with the pinned buffers that it reads and writes."""
+
+    def __init__(
+        self, score: Score, device: torch.device, pixel_type: torch.dtype, request: Request, build: Build
+    ) -> None:
+        self._score, self._device, self._pixel_type, self._layout = score, device, pixel_type, request.layout
+        self._in_flight: tuple[Future[None], list[Candidates]] | None = None
+        build.on_device(device, lambda: self._warm_up(request, autotune=not build.beside_frames))
+        on_device(device, lambda: self._lane.capture(self._graph, self._run_and_download))
+
+    def submit(self, frames: Sequence[np.ndarray], layout: FrameLayout) -> Pending:
+        self._collect()  # an earlier submission gets its own result before the buffers are reused
+        for slot, frame in zip(self._frames, frames, strict=True):
+            slot.copy_(as_tensor(frame))  # torch spreads the copy over its threads, which NumPy does not
+        result: list[Candidates] = []
+        self._in_flight = DEVICE_THREAD.post(self._device, self._replay, frame=True), result
+
+        def pending() -> list[Candidates]:
+            if not result:
+                self._collect()
+            return result
+
+        return pending
+
+    def __del__(self) -> None:
+        if self._in_flight:  # a replay that nobody collected may still be using the buffers
+            DEVICE_THREAD.between_jobs(self._lane.stream.synchronize)
+        super().__del__()
+
+    def _warm_up(self, request: Request, autotune: bool) -> None:
+        """cuDNN's autotuning synchronises the device in every layer, so beside frames its heuristics choose."""
+        self._lane, self._graph = _lane(self._device, request.lane), torch.cuda.CUDAGraph()
+        self._frames = torch.zeros((request.batch, *request.layout.source, 3), dtype=torch.uint8).pin_memory()
+        torch.cuda.synchronize(self._device)  # the weights were uploaded on another stream
+        with torch.cuda.stream(self._lane.stream), cudnn_flag("benchmark", autotune):
+            shapes = [self._run().shape for _ in range(WARM_UP_RUNS)]
+        self._result = torch.empty(shapes[0]).pin_memory()
+        self._lane.stream.synchronize()
+
+    def _run(self) -> Tensor:
+        frames = self._frames.to(self._device, non_blocking=True)
+        return whole_frame(frames, self._layout, self._score, self._pixel_type)
+
+    def _run_and_download(self) -> None:
+        self._result.copy_(self._run(), non_blocking=True)
+
+    def _replay(self) -> None:
+        with torch.cuda.stream(self._lane.stream):
+            self._graph.replay()
+
+    def _collect(self) -> None:
+        if self._in_flight:
+            (replayed, result), self._in_flight = self._in_flight, None
+            on_device(self._device, self._lane.stream.synchronize, frame=True)
+            replayed.result()
+            result += unpack(self._result.numpy().copy())
