@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vrf_perception import Detections
-from vrf_perception.media.rotation import ROTATIONS, rotate, unrotate
+from vrf_perception.media.rotation import rotate, unrotate
 
 
-@pytest.mark.parametrize("degrees", ROTATIONS)
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
 @given(st.integers(0, 30), st.integers(0, 20), st.integers(1, 10), st.integers(1, 10))
 def test_a_box_found_in_the_turned_frame_returns_to_its_source_pixels(degrees, left, top, width, height):
     frame = np.zeros((31, 41, 3), np.uint8)
