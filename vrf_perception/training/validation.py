@@ -23,15 +23,16 @@ def validate(checkpoint: Checkpoint, dataset: Dataset, resolution: int, device: 
     """`AP` and `AP50` in percent by the Ultralytics 8.0 metric, and the `threshold` with the best F1."""
     criteria = Criteria()
     class_map = ClassMap(checkpoint.class_names, dataset, criteria)
-    detector_log = logging.getLogger(Detector.__module__)
-    detector_log.disabled = True  # its line about the back end would read as the training step's
-    try:
-        detector = Detector(None, resolution, "fp32", device, "eager", criteria.threshold, checkpoint)
-    finally:
-        detector_log.disabled = False
     records = tqdm(dataset.records, "validating", unit=" images", leave=False, disable=None)
     frames = read_ahead(read_image(str(record.path)) for record in records)
-    results = [class_map.rows(found) for found in detector.stream(frames)]
+    # The detector's line about its back end would read as the training step's, and this threshold always fills its cap.
+    detector_log = logging.getLogger(Detector.__module__)
+    detector_log.disabled = True
+    try:
+        detector = Detector(None, resolution, "fp32", device, "eager", criteria.threshold, checkpoint)
+        results = [class_map.rows(found) for found in detector.stream(frames)]
+    finally:
+        detector_log.disabled = False
     detector.close()
     figures = in_percent(ultralytics.score(Overlaps(dataset.records, results)))
     threshold = max(MIN_THRESHOLD, math.floor(100 * Mistakes(dataset, results).threshold) / 100)
