@@ -36,6 +36,15 @@ def test_without_a_writable_home_the_temporary_folder_serves_and_without_that_no
         assert caches.cached_on_disk("engines", "a", lambda: b"second") == second
 
 
+def test_a_read_only_cache_is_still_read(folder, monkeypatch):
+    caches.cached_on_disk("engines", "a", lambda: b"shipped in the image")
+    monkeypatch.setattr("tempfile.tempdir", str(folder.parents[1]))
+    monkeypatch.setattr("os.access", lambda path, mode: path != folder)  # permissions would not stop root
+    assert caches.cached_on_disk("engines", "a", bytes) == b"shipped in the image"
+    assert caches.cached_on_disk("engines", "b", lambda: b"new") == caches.cached_on_disk("engines", "b", bytes)
+    assert len(list(folder.iterdir())) == 1
+
+
 @pytest.mark.skipif(not installed("openvino", "onnx"), reason="needs OpenVINO")
 def test_a_restart_reuses_the_engine_and_other_weights_do_not(scene, monkeypatch):
     builds, build = [], ranking.scorer_as_onnx

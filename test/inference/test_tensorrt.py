@@ -80,7 +80,7 @@ def test_tensorrt_8_is_told_to_keep_the_box_arithmetic_in_fp32(rtx):
             return Network(super().create_network(0))
 
         def create_builder_config(self):
-            return types.SimpleNamespace(set_flag=flags.append)
+            return types.SimpleNamespace(set_flag=flags.append, set_memory_pool_limit=lambda pool, size: None)
 
         def build_serialized_network(self, network, config):
             layers.update({layer.get_output(0).name: (layer.type.name, layer.precision) for layer in network.seen})

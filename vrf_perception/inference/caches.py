@@ -13,34 +13,42 @@ from vrf_perception.files import replacing
 FILES = 32  # of one kind: enough for two models at every shape that a detector keeps in memory
 
 
-def _roots() -> Iterator[Path]:
-    """The user's cache, and then a private temporary folder, for a system whose home is read-only."""
+def _folders(*parts: str) -> Iterator[Path]:
+    """The user's cache folder and, only if that is not writable, as with a read-only home, a temporary one."""
     with contextlib.suppress(RuntimeError):  # a container's user may have no home
-        yield Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vrf_perception")
-    yield Path(tempfile.gettempdir(), f"vrf_perception-{os.getuid()}")
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vrf_perception", *parts)
+        yield folder
+        if _writable(folder):
+            return
+    with contextlib.suppress(OSError):
+        (root := Path(tempfile.gettempdir(), f"vrf_perception-{os.getuid()}")).mkdir(0o700, parents=True, exist_ok=True)
+        if root.lstat().st_uid == os.getuid():  # compiled code is run, so it must not be another user's
+            yield root.joinpath(*parts)
+
+
+def _writable(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return os.access(folder, os.W_OK)
 
 
 def cache_folder(*parts: str) -> Path:
     """A writable folder for build results that survives a restart. Deleting it only costs time."""
-    for root in _roots():
-        with contextlib.suppress(OSError):
-            root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if root.lstat().st_uid == os.getuid():  # compiled code is run, so it must not be another user's
-                (folder := root.joinpath(*parts)).mkdir(parents=True, exist_ok=True)
-                if os.access(folder, os.W_OK):
-                    return folder
+    for folder in filter(_writable, _folders(*parts)):
+        return folder
     raise OSError("no folder for the cache is writable: set XDG_CACHE_HOME to one")
 
 
 def cached_on_disk(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
     """What `build` gave for this key, if it is among the last `FILES` used. A faulty disk costs only time."""
     name = hashlib.sha256(key.encode()).hexdigest()
-    with contextlib.suppress(OSError):
-        for path in cache_folder(kind).glob(f"{name}-*"):
-            if path.name == f"{name}-{zlib.crc32(data := path.read_bytes()):08x}":
-                with contextlib.suppress(OSError):
-                    path.touch()
-                return data
+    for folder in _folders(kind):
+        with contextlib.suppress(OSError):
+            for path in folder.glob(f"{name}-*"):
+                if path.name == f"{name}-{zlib.crc32(data := path.read_bytes()):08x}":
+                    with contextlib.suppress(OSError):
+                        path.touch()
+                    return data
     data = build()
     with contextlib.suppress(OSError):
         with replacing(cache_folder(kind) / f"{name}-{zlib.crc32(data):08x}") as draft:

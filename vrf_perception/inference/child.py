@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 NICENESS = 10  # a tenth of a contended core: frames go first, and a busy node still gets its build
 POLL_INTERVAL = 0.05  # seconds between looks at whether the result is still wanted
@@ -49,6 +50,8 @@ def _supervise() -> None:
     """Forks the worker, and kills it and its compilers once the parent's pipe closes, however the parent ended."""
     os.setpgid(0, 0)  # a signal to the parent's group must leave this process alive to clean up
     os.nice(NICENESS)
+    with contextlib.suppress(OSError):  # if memory runs out, Linux is to kill the build and not the detector
+        Path("/proc/self/oom_score_adj").write_text("1000")
     try:
         job = pickle.load(sys.stdin.buffer)
     except (EOFError, pickle.UnpicklingError):  # the parent has died already

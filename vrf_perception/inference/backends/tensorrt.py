@@ -13,6 +13,7 @@ from vrf_perception.inference.device_thread import FreedOnDeviceThread
 from vrf_perception.inference.devices import hardware_name
 from vrf_perception.inference.runtimes import import_tensorrt
 
+WORKSPACE_BYTES = 2**31  # the default is all of the memory, which on a Jetson the rest of the robot needs too
 TENSOR_TYPES = {"UINT8": torch.uint8, "HALF": torch.float16, "FLOAT": torch.float32}
 # Layers that compute nothing, or whose types are fixed already. TensorRT 8 refuses a precision on some of them.
 UNCONSTRAINED = {"CONSTANT", "SHAPE", "SHUFFLE", "SLICE", "CONCATENATION", "GATHER", "IDENTITY", "CAST", "QUANTIZE"}
@@ -51,6 +52,7 @@ class TensorRT:
             parser, config = trt.OnnxParser(network, _logger(trt)), builder.create_builder_config()
             if not parser.parse(onnx):
                 raise InferenceError(f"TensorRT {trt.__version__} cannot read the model: {parser.get_error(0)}")
+            config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, WORKSPACE_BYTES)
             if not strongly_typed and self.precision != "fp32":
                 self._allow_low_precision(trt, network, config, onnx)
             if (engine := builder.build_serialized_network(network, config)) is None:
@@ -99,7 +101,7 @@ class Engine(FreedOnDeviceThread):
             raise InferenceError(f"TensorRT {trt.__version__} could not load the engine, and has printed why")
         self._owned = runtime, engine, context  # a tuple frees its items last first, which is the order they need
         self._outputs: list[Tensor] = []
-        for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
+        for name in sorted(map(engine.get_tensor_name, range(engine.num_io_tensors))):
             dtype = TENSOR_TYPES[engine.get_tensor_dtype(name).name]
             buffer = torch.empty(tuple(engine.get_tensor_shape(name)), dtype=dtype, device=device)
             context.set_tensor_address(name, buffer.data_ptr())
@@ -109,7 +111,7 @@ class Engine(FreedOnDeviceThread):
                 self._outputs.append(buffer)
 
     def __call__(self, x: Tensor) -> list[Tensor]:
-        """Queues the work on torch's current stream. The outputs are overwritten by the next call."""
+        """Queues the work on torch's current stream. The outputs, ordered by name, last until the next call."""
         self._input.copy_(x)
         if not self._owned[-1].execute_async_v3(torch.cuda.current_stream().cuda_stream):
             raise InferenceError("TensorRT could not run the engine, and has printed why")
