@@ -6,8 +6,8 @@
     export FASTDDS_DEFAULT_PROFILES_FILE=/path/to/fastdds.xml     # Kilted and later
     export FASTRTPS_DEFAULT_PROFILES_FILE=/path/to/fastdds.xml    # Humble and Jazzy
 
-  Each process that uses it takes 128 MiB of /dev/shm. Humble's ROS_LOCALHOST_ONLY does not confine the UDP
-  transport below: for that, give it an interfaceWhiteList of 127.0.0.1.
+  Each process that uses it takes 128 MiB of /dev/shm. On Humble with ROS_LOCALHOST_ONLY=1, use
+  fastdds_localhost.xml instead: that variable does not confine the UDP transport below.
 -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>

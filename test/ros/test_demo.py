@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import cv2
 import numpy as np
 import pytest
@@ -32,6 +36,12 @@ def test_the_flight_is_detected_tracked_placed_and_filmed(tmp_path, monkeypatch,
     assert report["video"] == "demo/flight-2.mp4"
     assert [frame.bgr.shape for frame in FrameSource(report["video"])] == [(720, 1280 + MAP_WIDTH, 3)] * 8
     assert (tmp_path / "demo/flight.mp4").read_text() == "an earlier video"
+
+
+def test_a_users_zenoh_is_put_aside_before_ros_is_loaded(tmp_path):
+    command = [sys.executable, "-m", "vrf_perception.cli", "demo", "--frames", "0"]  # refused after the imports
+    environment = os.environ | {"RMW_IMPLEMENTATION": "rmw_absent_cpp"}  # with which importing rclpy exits
+    assert "--frames" in subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True).stderr
 
 
 def test_at_45_degrees_cars_are_placed_and_their_velocities_found():

@@ -12,7 +12,7 @@ import blob_node
 import cv2
 import pytest
 from blob_node import SLOW, SLOW_SECONDS, picture
-from diagnostic_msgs.msg import DiagnosticStatus
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from node_probes import PATIENCE, image, status
 from raw_frames import image_fields
 from sensor_msgs.msg import CompressedImage, Image
@@ -23,7 +23,9 @@ from vrf_perception.ros.client import CameraClient
 from vrf_perception.ros.messages import byte_array, make_header
 from vrf_perception.ros.tools.peer import Peer
 from vrf_perception.ros.tools.process import NodeProcess
-from vrf_perception.ros.transport import PROFILE_VARIABLES
+from vrf_perception.ros.transport import PROFILE_VARIABLES, middleware
+from vrf_perception.ros.transport.losses import kernel_limit
+from vrf_perception.ros.transport.profiles import CYCLONE
 
 BOX = (10, 20, 50, 40, (0, 0, 255))
 CAMERAS = [
@@ -155,7 +157,7 @@ def test_silence_is_an_error_that_says_why(peer):
     CameraClient(peer, "mute").connect(Image, reliable=False)
     for camera, *words in (
         ("dead", "no publisher on /dead/image_raw", "/elsewhere/image_rect"),
-        ("mute", "lost in transport", "fastdds.xml"),
+        ("mute", "no frames from the publisher", "it has stalled"),
         ("text", "std_msgs/msg/String"),
     ):
         report, _ = status(peer, f"/{camera}/image_raw", lambda one, _, words=words: words[-1] in one.message)
@@ -170,7 +172,7 @@ from sensor_msgs.msg import Image
 rclpy.init()
 node = rclpy.create_node("lossy")
 publisher = node.create_publisher(Image, "/lossy/image_raw", rclpy.qos.qos_profile_sensor_data)
-for side in [2000, 8] * 1000:
+for side in [4000, 8] * 1000:
     frame = Image(width=side, height=side, step=3 * side, encoding="bgr8")
     frame.data.frombytes(bytes(3 * side * side))
     publisher.publish(frame)
@@ -178,12 +180,30 @@ for side in [2000, 8] * 1000:
 """
     environment = os.environ | peer.process.environment
     environment = {name: value for name, value in environment.items() if name not in PROFILE_VARIABLES}
+    on_cyclone = middleware() == CYCLONE
+    if on_cyclone and (kernel_limit() or 0) > 2**22:
+        pytest.skip("on Cyclone the buffer is the node's, and here it is large enough")
     with subprocess.Popen([sys.executable, "-c", program], env=environment) as camera:
         try:
             report, values = status(peer, "/lossy/image_raw", lambda one, _: "some frames are lost" in one.message)
         finally:
             camera.terminate()
-    assert report.level == DiagnosticStatus.WARN and "fastdds.xml" in report.message and int(values["lost"]) > 0
+    assert report.level == DiagnosticStatus.WARN and int(values["lost"]) > 0
+    assert ("rmem_max" in report.message, "fastdds" in report.message) == (on_cyclone, not on_cyclone)
+
+
+def test_a_healthy_camera_that_has_just_started_raises_no_alarm():
+    with NodeProcess({"frame_timeout": 3.0}, command=blob_node.COMMAND) as process, Peer(process) as peer:
+        reports = []
+        peer.node.create_subscription(DiagnosticArray, "/diagnostics", lambda one: reports.append(one.status[-1]), 10)
+        peer.wait_for(lambda: reports and "no publisher" in reports[-1].message, "the first error", PATIENCE)
+        camera, seen = CameraClient(peer), len(reports)
+        camera.connect(Image, reliable=False)
+        later = peer.wait_for(lambda: [one for one in reports[seen:] if "no publisher" not in one.message], "a report")
+        assert (later[0].level, later[0].message) == (DiagnosticStatus.WARN, "waiting for the first frame")
+        camera.send(picture(BOX))
+        _, values = status(peer, "/image_raw", lambda _, values: values["processed"] == "1")
+        assert values["lost"] == "0" and "profile" not in process.output
 
 
 def test_zero_stamps_and_a_looping_bag_are_answered_with_their_own_stamps(peer):

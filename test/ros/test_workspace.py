@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 from node_probes import latched
+from packaging.requirements import Requirement
 from vision_msgs.msg import VisionInfo
 
+from vrf_perception import installing
 from vrf_perception.ros.client import running_node
 from vrf_perception.simulation import sample_frame
 
@@ -28,6 +30,16 @@ STATION = {
         ament_package()""",
     "station.cpp": "#include <vrf_msgs/msg/target_array.hpp>\nvrf_msgs::msg::TargetArray targets;\n",
 }
+UBUNTU_22_04 = {  # the dependencies that rosdep installs: their key, and apt's version
+    "numpy": ("python3-numpy", "1.21.5"),
+    "opencv-python-headless": ("python3-opencv", "4.5.4"),
+    "scipy": ("python3-scipy", "1.8.0"),
+    "jinja2": ("python3-jinja2", "3.0.3"),
+    "pillow": ("python3-pil", "9.0.1"),
+    "tqdm": ("python3-tqdm", "4.57.0"),
+    "pyyaml": ("python3-yaml", "5.4.1"),
+}
+ON_REQUEST = ("onnxruntime",)  # back ends that few need, and whose error message gives the command
 needs_colcon = pytest.mark.skipif(not shutil.which("colcon"), reason="colcon is not installed")
 
 
@@ -79,3 +91,31 @@ def test_a_ground_station_builds_the_messages_alone_and_a_package_depends_on_the
     (tmp_path / "src" / "vrf_perception").symlink_to(ROOT)  # as on the drone
     needed = colcon(tmp_path, "list", "--names-only", "--topological-order", "--packages-up-to", "vrf_perception")
     assert needed.split() == ["vrf_msgs", "vrf_perception"]
+
+
+def test_the_docs_give_the_pip_lines_that_the_doctor_gives():
+    page = (ROOT / "docs" / "installing.md").read_text().splitlines()
+    assert installing.WORKSPACE_COMMAND in page and installing.SCORING_COMMAND in page
+
+
+@pytest.mark.parametrize(("kernel", "installs_torch"), [("6.8.0-51-generic", True), ("5.15.148-tegra", False)])
+def test_rosdep_and_the_pip_lines_cover_every_dependency_and_replace_none_of_the_systems(kernel, installs_torch):
+    tomllib = pytest.importorskip("tomllib")  # Python 3.11
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    needed = [*project["dependencies"], *(line for extra in extras.keys() - {"dev"} for line in extras[extra])]
+    lines = (ROOT / "scripts" / "requirements.txt").read_text().splitlines()
+    from_pip = {one.name: one for one in map(Requirement, filter(lambda line: line[:1].isalpha(), lines))}
+    torch = from_pip.pop("torch")
+    assert not torch.specifier and torch.marker.evaluate({"platform_release": kernel}) == installs_torch
+
+    manifest = (ROOT / "package.xml").read_text()
+    for need in map(Requirement, needed):
+        if need.name in UBUNTU_22_04:
+            key, version = UBUNTU_22_04[need.name]
+            assert f">{key}<" in manifest and version in need.specifier and need.name not in from_pip, need
+        elif need.name in from_pip:
+            assert from_pip[need.name].specifier == need.specifier, need
+        else:
+            assert need.name in ("torch", *installing.SCORING_COMMAND.split(), *ON_REQUEST), need
+    assert all(f">{package}<" in manifest for package in ("ros2bag", "rosbag2_storage_mcap"))  # to play our bags

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from vrf_perception.errors import VrfError
+from vrf_perception.installing import how_to_install
 
 COMMANDS = {
     "demo": "fly a rendered flight, or your own video, through the ROS node",
@@ -54,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if error.name == "rclpy" or str(error.name).endswith(("_msgs", "_interfaces", ".msg")):
             problem = "this needs ROS 2: source its setup.bash, or run `make setup` and use scripts/in-env"
         elif error.name in EXTRAS:
-            problem = f"{error.name} is missing: in the checkout, run pip install '.[{EXTRAS[error.name]}]'"
+            problem = f"{error.name} is missing: {how_to_install(error.name, EXTRAS[error.name])}"
         else:
             raise
     except KeyboardInterrupt:

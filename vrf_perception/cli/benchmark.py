@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from vrf_perception.cli.options import add_detector_options, detector_options, frame_size
+from vrf_perception.ros.transport import select_dds
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,5 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from vrf_perception.benchmark.measure import as_text, benchmark
 
+    if args.node:
+        select_dds()
     report = benchmark(detector_options(args), args.frames, args.runs, args.source, args.node)
     print(json.dumps(report, indent=2) if args.json else as_text(report))

@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from vrf_perception.cli.options import add_detector_options, detector_options
+from vrf_perception.ros.transport import select_dds
 from vrf_perception.settings import whole_within
 
 FLIGHT_FRAMES = 100
@@ -26,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    select_dds()
     from vrf_perception.media.sources import FrameSource, deferred_errors
     from vrf_perception.ros.tools.demo import run_demo
     from vrf_perception.simulation import Flight

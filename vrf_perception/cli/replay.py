@@ -8,6 +8,7 @@ from typing import Any
 from vrf_perception.cli import reporting
 from vrf_perception.cli.options import detector_options
 from vrf_perception.errors import ConfigError
+from vrf_perception.ros.transport import select_dds
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +43,8 @@ def run(args: argparse.Namespace) -> None:
         if args.recorded is not None:
             evaluation = evaluate_recording(bag, truth, criteria, args.recorded, args.image_topic)
         else:
+            if args.attach is None:
+                select_dds()
             from vrf_perception.ros.tools.replay import Playback, replay
 
             parameters |= {"tracking": True} if args.save_tracks else {}

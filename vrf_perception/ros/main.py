@@ -5,7 +5,9 @@ import logging
 import os
 import signal
 import sys
+import tempfile
 import threading
+from pathlib import Path
 from typing import Any
 
 from vrf_perception.errors import ConfigError
@@ -58,8 +60,7 @@ class _RosLogHandler(logging.Handler):
 def main(**node_options: Any) -> int:
     stop = _Exit()
     stop.watch()  # before the slow imports
-    transport.keep_frame_memory()
-    os.environ.update(transport.profile_environment())
+    transport.prepare_process()
 
     try:
         import rclpy
@@ -69,7 +70,7 @@ def main(**node_options: Any) -> int:
     except ImportError as error:
         return _refuse(f"{error}: `vrf doctor` prints the fix")
     try:
-        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+        rclpy.init(args=sys.argv + _log_arguments(), signal_handler_options=SignalHandlerOptions.NO)
         node = DetectorNode(**node_options)
     except (ConfigError, RuntimeError) as error:  # rclpy raises the latter for arguments that it cannot parse
         rclpy.try_shutdown()
@@ -81,6 +82,17 @@ def main(**node_options: Any) -> int:
         node.destroy_node()
         rclpy.try_shutdown()
     return stop.code or 0
+
+
+def _log_arguments() -> list[str]:
+    """ROS refuses to start if it cannot write its log file. The console and /rosout get the log all the same."""
+    try:
+        folder = Path(os.environ.get("ROS_LOG_DIR") or Path(os.environ.get("ROS_HOME") or "~/.ros", "log")).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except (OSError, RuntimeError):  # the latter means that the user has no home
+        return ["--ros-args", "--disable-external-lib-logs"]
+    return []
 
 
 def _refuse(problem: str) -> int:

@@ -8,7 +8,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from vrf_perception.ros.messages import IMAGE_TYPES
 from vrf_perception.ros.topics import Topics
-from vrf_perception.ros.transport import cure_for_loss
+from vrf_perception.ros.transport import SilentLosses, cure_for_loss
 
 SENSOR_QUEUE = 100  # messages; a second of the fastest pose stream, in case the executor is held up
 
@@ -97,19 +97,38 @@ class Subscriber:
 class ImageSubscriber(Subscriber):
     """Calls `callback` with each frame of `topic` or, while that has no publisher, of `topic`/compressed.
 
-    `on_lost` is called with the number of best-effort frames that the middleware has found to be missing.
+    `on_lost` is called with the number of best-effort frames that have gone missing, and `on_appear` when a topic
+    without a publisher gets one.
     """
 
     def __init__(
-        self, topics: Topics, topic: str, callback: Callable[[Any], None], on_lost: Callable[[int], None]
+        self,
+        topics: Topics,
+        topic: str,
+        callback: Callable[[Any], None],
+        on_lost: Callable[[int], None],
+        on_appear: Callable[[], None],
     ) -> None:
         super().__init__(topics, topic, list(IMAGE_TYPES), callback)
         self._on_lost = lambda event: on_lost(event.total_count_change)
+        self._count_lost, self._on_appear, self._silent_losses = on_lost, on_appear, SilentLosses()
+
+    def follow(self) -> None:
+        had_publisher = bool(self._publishers)
+        super().follow()
+        if self._publishers and not had_publisher:
+            self._on_appear()
+        if (lost := self._silent_losses.poll()) and not all(offer.reliable for offer in self.offers):
+            self._count_lost(lost)
+
+    def explain_loss(self) -> str:
+        return cure_for_loss(self._publishers) or "its buffers are large enough, so the CPU or the link is overloaded"
 
     def explain_silence(self) -> str:
         node = self._topics.node
         if self._publishers:
-            causes = f"it has stalled, or its frames are lost in transport; for that, {cure_for_loss()}"
+            cure = cure_for_loss(self._publishers)
+            causes = "it has stalled" + (f", or its frames are lost in transport; for that, {cure}" if cure else "")
             return f"no frames from the publisher of {next(iter(self.offers))}: {causes}"
         if node.count_publishers(self.topic):
             return super().explain_silence()

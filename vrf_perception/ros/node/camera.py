@@ -48,7 +48,9 @@ class CameraChannel:
     def __init__(self, topics: Topics, pipeline: Pipeline, autopilot: VehicleReader | None, submit: Submit) -> None:
         self.pipeline, self._node, self._submit = pipeline, topics.node, submit
         self.health = CameraHealth()
-        self.images = ImageSubscriber(topics, pipeline.settings.image_topic, self._on_frame, self.health.count_lost)
+        self.images = ImageSubscriber(
+            topics, pipeline.settings.image_topic, self._on_frame, self.health.count_lost, self.health.expect_frames
+        )
         self._rig_reader = RigReader(topics, autopilot.vehicle, pipeline.camera) if autopilot else None
         self.sensors = self._rig_reader.subscribers if self._rig_reader else []
         self._required = self.sensors + autopilot.required if autopilot else []
@@ -113,7 +115,9 @@ class CameraChannel:
         self._report(arrival, failure=cause)
 
     def statuses(self) -> Iterator[tuple[str, Status]]:
-        status = self.health.status(self.pipeline.settings.frame_timeout, self.images.explain_silence)
+        status = self.health.status(
+            self.pipeline.settings.frame_timeout, self.images.explain_silence, self.images.explain_loss
+        )
         status.values["input"] = ", ".join(map(str, self.images.offers))
         yield self.images.topic, status
         for name, health in self._stages.items():

@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 
-from vrf_perception.ros.transport import cure_for_loss
-
 OK, WARN, ERROR = range(3)
 PERIOD = 1.0  # s between two reports, as is usual on /diagnostics
 WINDOW_SECONDS = 5.0  # rates and times cover this much of the past, and a fault stays on show this long
@@ -60,13 +58,19 @@ class CameraHealth:
         self._lock = threading.Lock()
         self._arrivals: deque[float] = deque(maxlen=_WINDOW_FRAMES)
         self._answers: deque[tuple[float, Mapping[str, float]]] = deque(maxlen=_WINDOW_FRAMES)
-        self._failure = ""
+        self._failure, self._expected_after = "", -1
         self._failed_at = self._lost_at = float("-inf")
         self._arrived_at = self._answered_at = self._started_at = time.monotonic()
 
     def start(self) -> None:
         """Starts the timeouts."""
         self._arrived_at = self._answered_at = self._started_at = time.monotonic()
+
+    def expect_frames(self) -> None:
+        """Gives a camera that has just appeared the whole timeout. One that keeps restarting in vain gets it once."""
+        if self._expected_after != self.received:
+            self._expected_after = self.received
+            self.start()
 
     def count_arrival(self, now: float) -> None:
         with self._lock:
@@ -91,7 +95,7 @@ class CameraHealth:
             self.failed += 1
             self._failure, self._failed_at = cause, time.monotonic()
 
-    def status(self, timeout: float, explain_silence: Callable[[], str]) -> Status:
+    def status(self, timeout: float, explain_silence: Callable[[], str], explain_loss: Callable[[], str]) -> Status:
         now = time.monotonic()
         with self._lock:
             arrivals = [at for at in self._arrivals if now - at < WINDOW_SECONDS]
@@ -109,7 +113,7 @@ class CameraHealth:
         if now - self._failed_at < WINDOW_SECONDS:
             return Status(WARN, f"a frame failed: {self._failure}", values)
         if now - self._lost_at < WINDOW_SECONDS:
-            return Status(WARN, f"some frames are lost in transport; {cure_for_loss()}", values)
+            return Status(WARN, f"some frames are lost in transport; {explain_loss()}", values)
         if self._arrived_at == self._started_at:
             return Status(WARN, "waiting for the first frame", values)
         if abs(values.get("age_ms_p50", 0)) > _OTHER_CLOCK_MS:

@@ -1,6 +1,10 @@
 """Checks an installation, and gives the fix for each problem. It must run where torch or ROS is missing or broken."""
 
+import contextlib
 import importlib
+import importlib.metadata
+import importlib.util
+import io
 import logging
 import logging.handlers
 import os
@@ -15,7 +19,9 @@ import numpy as np
 
 import vrf_perception
 from vrf_perception.errors import VrfError
+from vrf_perception.installing import how_to_install, major_version, on_system_python
 from vrf_perception.ros import transport
+from vrf_perception.ros.transport import losses, profiles, shared_memory
 
 MESSAGE_TYPES = {  # one message of each package; LabelInfo also proves that vision_msgs is version 4 or later
     "sensor_msgs": "Image",
@@ -26,8 +32,14 @@ MESSAGE_TYPES = {  # one message of each package; LabelInfo also proves that vis
     "vision_msgs": "LabelInfo",
     "vrf_msgs": "FrameTiming",
 }
-TORCH_FIX = "pip install 'torch>=2.3'; on a Jetson, install NVIDIA's build instead (docs/jetson.md)"
-FRAME_BYTES_4K = 3840 * 2160 * 3
+REQUIRED = ("cv2", "scipy.optimize", "safetensors", "pymap3d", "yaml")
+OPTIONAL = {  # each module's extra in pyproject.toml, and its use
+    "av": ("", "video"),
+    "rosbags": ("eval", "a bag"),
+    "hotcoco": ("eval", "scoring"),
+    "motrics": ("eval", "scoring"),
+}
+JETSON_TORCH = "install NVIDIA's build instead (docs/jetson.md)"
 
 
 @dataclass(frozen=True)
@@ -40,21 +52,38 @@ class Finding:
 
 def report(detector_options: Mapping[str, Any]) -> int:
     """Prints each finding as it is made. Returns 1 if the node would not run, else 0."""
+    failed = _show(check_libraries()) or _show(check_inference(detector_options))  # the detector needs the libraries
+    return int(_show(check_ros()) or failed)
+
+
+def _show(findings: Iterator[Finding]) -> bool:
+    """Prints the findings, and returns whether any is a failure."""
     failed = False
-    for check in (check_inference(detector_options), check_ros()):
-        for finding in check:
-            print(f"{finding.verdict:<5} {finding.subject:<12} {finding.detail}", flush=True)
-            if finding.fix:
-                print(f"{'':<5} {'fix:':<12} {finding.fix}", flush=True)
-            failed |= finding.verdict == "FAIL"
-    return int(failed)
+    for finding in findings:
+        print(f"{finding.verdict:<5} {finding.subject:<12} {finding.detail}", flush=True)
+        if finding.fix:
+            print(f"{'':<5} {'fix:':<12} {finding.fix}", flush=True)
+        failed |= finding.verdict == "FAIL"
+    return failed
+
+
+def check_libraries() -> Iterator[Finding]:
+    """The libraries beside torch, and the two that pip can leave in a state that breaks `colcon build`."""
+    yield from _unusable({module: how_to_install(module.partition(".")[0]) for module in REQUIRED})
+    for module, (extra, use) in OPTIONAL.items():
+        if importlib.util.find_spec(module) is None:
+            yield Finding("warn", module, f"it is missing, and {use} needs it", how_to_install(module, extra))
+    setuptools, packaging = major_version("setuptools"), major_version("packaging")
+    if major_version("colcon-core") is not None and setuptools and packaging:
+        fix = how_to_install("setuptools") if on_system_python() else "pip install 'setuptools<80' 'packaging>=24.2'"
+        if setuptools >= 71 and packaging < 22:  # from 71, setuptools prefers that copy to its own
+            yield Finding("warn", "colcon", f"setuptools {setuptools} cannot build beside packaging {packaging}", fix)
+        elif setuptools >= 80:
+            yield Finding("warn", "colcon", f"it does not support setuptools {setuptools}", fix)
 
 
 def check_inference(options: Mapping[str, Any]) -> Iterator[Finding]:
-    missing = list(
-        _missing({"torch": TORCH_FIX, "cv2": "apt install python3-opencv", "safetensors": "pip install safetensors"})
-    )
-    if missing:
+    if missing := list(_unusable({"torch": f"{how_to_install('torch')}; on a Jetson, {JETSON_TORCH}"})):
         yield from missing
         return
     import torch
@@ -62,12 +91,14 @@ def check_inference(options: Mapping[str, Any]) -> Iterator[Finding]:
     from vrf_perception.inference.devices import on_jetson, why_no_cuda
 
     if torch.__version__ < "2.3.0a0":  # torch compares it as a version
-        yield Finding("FAIL", "torch", f"{torch.__version__} is too old", TORCH_FIX)
+        yield Finding(
+            "FAIL", "torch", f"{torch.__version__} is too old", f"pip install 'torch>=2.3'; on a Jetson, {JETSON_TORCH}"
+        )
         return
     try:
         torch.from_numpy(np.zeros(1))
     except RuntimeError:
-        yield Finding("FAIL", "torch", f"it cannot use NumPy {np.__version__}", "pip install 'numpy<2'")
+        yield Finding("FAIL", "torch", f"it cannot use NumPy {np.__version__}", _numpy_fix())
         return
     yield Finding("ok", "torch", f"{torch.__version__}, NumPy {np.__version__}, Python {sys.version.split()[0]}")
 
@@ -97,19 +128,16 @@ def _check_precision(options: Mapping[str, Any]) -> Iterator[Finding]:
         yield Finding("warn", "precision", record.getMessage(), fix)
     yield Finding("ok", "precision", detector.description)
     if options.get("backend", "auto") == "auto" and (detector.device, detector.backend) == ("cpu", "eager"):
-        yield Finding(
-            "warn", "back end", "plain torch is the slowest on a CPU", "in the checkout, pip install '.[cpu]'"
-        )
+        yield Finding("warn", "back end", "plain torch is the slowest on a CPU", how_to_install("openvino", "cpu"))
     detector.close()
 
 
 def check_ros() -> Iterator[Finding]:
     source = "source /opt/ros/DISTRO/setup.bash; without ROS 2, run make setup and use scripts/in-env"
-    if missing := list(_missing({"rclpy": source})):
+    if missing := list(_unusable({"rclpy": source})):
         yield from missing
         return
     from rclpy.type_support import check_is_valid_msg_type
-    from rclpy.utilities import get_rmw_implementation_identifier
 
     usable = []
     for package, name in MESSAGE_TYPES.items():
@@ -121,18 +149,19 @@ def check_ros() -> Iterator[Finding]:
             if package == "vrf_msgs":
                 fix = "colcon build, then source install/setup.bash; or make setup"
             yield Finding("FAIL", package, f"{name} cannot be loaded: {error}", fix)
-    middleware = get_rmw_implementation_identifier()
+    middleware = transport.middleware()
     yield Finding("ok", "ROS 2", f"{middleware} with {', '.join(usable)}")
-    if "fastrtps" in middleware:
-        yield from check_profile()
+    if middleware == profiles.FAST_DDS:
+        yield from check_fast_dds()
+    elif middleware == profiles.CYCLONE:
+        yield from check_cyclone()
     else:
-        fix = "if large frames are lost, enlarge its buffers and net.core.rmem_max"
-        yield Finding("warn", "DDS profile", f"the shipped one is for Fast DDS, and {middleware} is untested", fix)
+        yield Finding("warn", "DDS profile", f"none is shipped for {middleware}, which is untested")
 
 
-def check_profile() -> Iterator[Finding]:
+def check_fast_dds() -> Iterator[Finding]:
     """Whether a camera started from this shell could send large frames."""
-    variable, fix = transport.profile_variable(), transport.cure_for_loss()
+    variable, fix = transport.profile_variable(), losses.export_profile()
     # Kilted still reads the older variable; older releases know only that one.
     path = os.environ.get(variable) or os.environ.get(transport.PROFILE_VARIABLES[1])
     if not path:
@@ -144,18 +173,43 @@ def check_profile() -> Iterator[Finding]:
         except (OSError, ValueError, ElementTree.ParseError) as error:
             yield Finding("FAIL", "DDS profile", f"{path} cannot be read: {error}", fix)
         else:
-            if segment < 2 * FRAME_BYTES_4K:
+            if segment < shared_memory.LARGE_BYTES:
                 yield Finding("warn", "DDS profile", f"{path} has no shared-memory segment for two 4K frames", fix)
             else:
                 yield Finding("ok", "DDS profile", f"{path}, with a segment of {segment >> 20} MiB")
-    if not transport.has_room_for_segment():
-        fix = "run `fastdds shm clean`, or start the container with --ipc=host or --shm-size=1g"
-        yield Finding("warn", str(transport.SHARED_MEMORY), "it has no room for the profile's segments", fix)
+    shared_memory.reclaim()  # as the node would
+    if not shared_memory.has_room():
+        detail = f"{shared_memory.free_bytes() >> 20} MiB free is too little for the camera's segment and the node's"
+        yield Finding("warn", str(shared_memory.FOLDER), detail, losses.ENLARGE_SHARED_MEMORY)
 
 
-def _missing(fixes: Mapping[str, str]) -> Iterator[Finding]:
+def check_cyclone() -> Iterator[Finding]:
+    """Whether the kernel grants the receive buffer that the node asks for."""
+    limit = losses.kernel_limit()
+    if limit is not None and limit >= losses.RECEIVE_BUFFER_BYTES:
+        yield Finding("ok", "DDS profile", f"the node applies {profiles.cyclone_profile_path()} itself")
+    else:
+        size = "an unknown size" if limit is None else f"{limit >> 10} KiB"
+        detail = f"the kernel limits receive buffers to {size}, so larger best-effort frames may be lost"
+        yield Finding("warn", "DDS profile", detail, losses.RAISE_KERNEL_LIMIT)
+
+
+def _unusable(fixes: Mapping[str, str]) -> Iterator[Finding]:
+    """Imports each module, and reports those that fail with the given fix, unless NumPy is at fault."""
     for module, fix in fixes.items():
         try:
-            importlib.import_module(module)
+            with contextlib.redirect_stderr(io.StringIO()):  # NumPy prints a page about a module built for NumPy 1
+                importlib.import_module(module)
         except Exception as error:  # a missing shared library is an OSError
-            yield Finding("FAIL", module, f"it cannot be imported: {' '.join(str(error).split())[:200]}", fix)
+            cause = " ".join(str(error).split())[:200]
+            if "numpy" in cause.lower():
+                cause, fix = f"it was not built for NumPy {np.__version__} ({cause})", _numpy_fix()
+            yield Finding("FAIL", module.partition(".")[0], f"it cannot be imported: {cause}", fix)
+
+
+def _numpy_fix() -> str:
+    versions = [found.version for found in importlib.metadata.distributions(name="numpy")]  # in import order
+    if len(set(versions)) > 1:
+        uninstall = "PIP_BREAK_SYSTEM_PACKAGES=1 pip uninstall numpy"
+        return f"pip's NumPy hides the system's {versions[-1]}: {uninstall}; then, {how_to_install('onnx', 'cpu')}"
+    return "pip install 'numpy<2'" if np.__version__ >= "2" else "pip install --upgrade numpy"

@@ -14,6 +14,7 @@ from typing import Any
 from vrf_perception.errors import VrfError
 from vrf_perception.ros import transport
 from vrf_perception.ros.main import EXIT_WITH_PARENT, GRACE_SECONDS
+from vrf_perception.ros.transport import shared_memory
 
 
 class NodeError(VrfError):
@@ -35,16 +36,20 @@ class NodeProcess(contextlib.AbstractContextManager["NodeProcess"]):
         arguments: Sequence[str] = (),
         command: Sequence[str] = (sys.executable, "-m", "vrf_perception.ros"),
     ) -> None:
+        transport.select_dds()
+        shared_memory.reclaim()
         with contextlib.ExitStack() as resources:
+            resources.callback(shared_memory.reclaim)  # in case the node had to be killed
             folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="vrf-node-")))
             self.domain_id = resources.enter_context(transport.private_domain())
             self.environment = transport.loopback_environment(self.domain_id)
             self._log = resources.enter_context((folder / "output").open("a+b"))
             self._final_output: str | None = None
             (folder / "parameters.yaml").write_text(_parameter_file(parameters or {}), encoding="utf-8")
+            variables = os.environ | self.environment | {EXIT_WITH_PARENT: "1", "ROS_LOG_DIR": str(folder)}
             self.process = subprocess.Popen(
                 [*command, "--ros-args", *arguments, "--params-file", str(folder / "parameters.yaml")],
-                env=os.environ | self.environment | {EXIT_WITH_PARENT: "1", "ROS_LOG_DIR": str(folder)},
+                env={name: value for name, value in variables.items() if value or name not in self.environment},
                 stdin=subprocess.PIPE,
                 stdout=self._log,
                 stderr=subprocess.STDOUT,
