@@ -52,6 +52,16 @@ def test_a_jetson_whose_torch_sees_no_gpu_is_told_to_install_nvidias(monkeypatch
     assert cuda.verdict == "FAIL" and "NVIDIA's build" in cuda.fix
 
 
+def test_a_torch_that_sees_the_card_but_has_no_kernels_for_it_does_not_pass(monkeypatch):
+    def launch(*arguments, **options):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr("vrf_perception.inference.devices.on_device", launch)
+    cuda = next(finding for finding in check_inference({}) if finding.subject == "CUDA")
+    assert cuda.verdict != "ok" and "no kernel image" in cuda.fix and "install" in cuda.fix
+
+
 @pytest.mark.parametrize(("size", "verdict"), [("134217728", "ok"), ("524288", "warn"), ("<", "FAIL")])
 def test_the_profile_in_use_is_read(monkeypatch, tmp_path, size, verdict):
     profile = tmp_path / "profile.xml"

@@ -88,7 +88,7 @@ def check_inference(options: Mapping[str, Any]) -> Iterator[Finding]:
         return
     import torch
 
-    from vrf_perception.inference.devices import on_jetson, why_no_cuda
+    from vrf_perception.inference.devices import cuda_problem, on_jetson
 
     if torch.__version__ < "2.3.0a0":  # torch compares it as a version
         yield Finding(
@@ -102,10 +102,10 @@ def check_inference(options: Mapping[str, Any]) -> Iterator[Finding]:
         return
     yield Finding("ok", "torch", f"{torch.__version__}, NumPy {np.__version__}, Python {sys.version.split()[0]}")
 
-    if torch.cuda.is_available():
-        yield Finding("ok", "CUDA", f"{torch.version.cuda} on {torch.cuda.get_device_name()}")
+    if problem := cuda_problem():
+        yield Finding("FAIL" if on_jetson() else "warn", "CUDA", "not usable: the CPU is used", problem)
     else:
-        yield Finding("FAIL" if on_jetson() else "warn", "CUDA", "not available: the CPU is used", why_no_cuda())
+        yield Finding("ok", "CUDA", f"{torch.version.cuda} on {torch.cuda.get_device_name()}")
     yield from _check_precision(options)
 
 
