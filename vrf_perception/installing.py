@@ -14,7 +14,7 @@ SCORING_COMMAND = f"{_PIP} --no-deps hotcoco motrics"
 APT_PACKAGES = {
     "cv2": "opencv",
     "PIL": "pil",
-    **{name: name for name in ("jinja2", "numpy", "scipy", "tqdm", "yaml")},
+    **{name: name for name in ("jinja2", "numpy", "rasterio", "scipy", "tqdm", "yaml")},
 }
 
 

@@ -36,6 +36,7 @@ UBUNTU_22_04 = {  # the dependencies that rosdep installs: their key, and apt's 
     "scipy": ("python3-scipy", "1.8.0"),
     "jinja2": ("python3-jinja2", "3.0.3"),
     "pillow": ("python3-pil", "9.0.1"),
+    "rasterio": ("python3-rasterio", "1.2.10"),
     "tqdm": ("python3-tqdm", "4.57.0"),
     "pyyaml": ("python3-yaml", "5.4.1"),
 }
