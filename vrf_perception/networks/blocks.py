@@ -98,9 +98,9 @@ class ChannelGate(nn.Module):
         self.expand = nn.Linear(channels // ratio, channels)
         self.act = act
 
-    def weights(self, mean: Tensor) -> Tensor:
-        """The gate [B, C, 1, 1] for channel means [B, C]."""
-        return self.expand(self.act(self.reduce(mean))).sigmoid()[..., None, None]
+    def logits(self, mean: Tensor) -> Tensor:
+        """The gate's logits [B, C, 1, 1] for channel means [B, C]."""
+        return self.expand(self.act(self.reduce(mean)))[..., None, None]
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * self.weights(x.mean((2, 3)))
+        return x * self.logits(x.mean((2, 3))).sigmoid()

@@ -15,6 +15,7 @@ from vrf_perception.networks.deformable import DeformableConv
 from vrf_perception.networks.grid import STRIDES, tokens
 
 BINS = 16
+GROUP_NORM_EPS = 1e-5  # torch's default
 
 
 def decode_bins(bins: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
@@ -38,7 +39,7 @@ def box_layer(width: int) -> nn.Conv2d:
 
 class GroupNormAct(nn.GroupNorm):
     def __init__(self, channels: int) -> None:
-        super().__init__(16, channels)
+        super().__init__(16, channels, GROUP_NORM_EPS)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.silu(super().forward(x)).to(x.dtype)
@@ -79,15 +80,23 @@ class DDH(nn.Module):
         for parameter in self.offsets.parameters():
             nn.init.zeros_(parameter)
 
+    def shared_features(self, x: Tensor) -> Tensor:
+        first = self.shared_norms[0](self.shared[0](x))
+        return torch.cat((first, self.shared_norms[1](self.shared[1](first))), 1)
+
+    def branches(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One level's class logits, and the features and offsets that its box branch starts from."""
+        x = self.shared_features(x)
+        context = x.mean((2, 3))
+        alignment = self.align_map(F.relu(self.align_reduce(x))).sigmoid()
+        logits = self.class_out(self.class_task(x, context) * alignment)  # eq. 9
+        return logits, self.box_task(x, context), self.offsets(x)
+
     def forward(self, levels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         logits, bins = [], []
-        for level, x in enumerate(levels):
-            first = self.shared_norms[0](self.shared[0](x))
-            x = torch.cat((first, self.shared_norms[1](self.shared[1](first))), 1)
-            context = x.mean((2, 3))
-            alignment = self.align_map(F.relu(self.align_reduce(x))).sigmoid()
-            logits.append(tokens(self.class_out(self.class_task(x, context) * alignment)))  # eq. 9
-            box = self.deform_norm(self.deform(self.box_task(x, context), self.offsets(x)))  # eq. 10
+        for level, (classes, features, offsets) in enumerate(map(self.branches, levels)):
+            logits.append(tokens(classes))
+            box = self.deform_norm(self.deform(features, offsets))  # eq. 10
             bins.append(tokens(self.box_out(box) * self.level_scale[level]))  # eq. 11
         return torch.cat(logits, 1), torch.cat(bins, 1)  # [B, A, classes], [B, A, 4 * BINS]
 

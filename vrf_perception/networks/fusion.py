@@ -28,9 +28,12 @@ class Fusion(nn.Module):
         self.blocks = nn.Sequential(*(RepConv(width // 2) for _ in range(3)))
         self.merge = Conv(width // 2, width)
 
+    def exchange(self, a: Tensor, b: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        gate_a, gate_b = logits.sigmoid().chunk(2, 1)
+        return a + b * (b * gate_b), b + a * (a * gate_a)
+
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         if self.gate is not None:
-            gate_a, gate_b = self.gate.weights(torch.cat((a.mean((2, 3)), b.mean((2, 3))), 1)).chunk(2, 1)
-            a, b = a + b * (b * gate_b), b + a * (a * gate_a)
+            a, b = self.exchange(a, b, self.gate.logits(torch.cat((a.mean((2, 3)), b.mean((2, 3))), 1)))
         x = torch.cat((a, b), 1)
         return clamp_features(self.merge(self.blocks(self.main(x)) + self.skip(x)))  # RepC3

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from vrf_perception.networks.blocks import ChannelGate, Conv, batch_norm, clamp_features
 from vrf_perception.networks.msrf import MSRF
 
+GELU_SLOPE = 1.702  # x * sigmoid(1.702 x) approximates GELU
+
 
 class AGConv(nn.Module):
     """Attention-gated convolution (eq. 7). The hidden width is 2/3 of the channels, to a multiple of 8."""
@@ -22,7 +24,7 @@ class AGConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x, v = self.expand(x).chunk(2, 1)
         x = self.depthwise(x)
-        return self.project(x * (1.702 * x).sigmoid() * self.gate(v))
+        return self.project(x * (GELU_SLOPE * x).sigmoid() * self.gate(v))
 
 
 class GMSC(nn.Module):

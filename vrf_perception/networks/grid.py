@@ -33,7 +33,8 @@ def feature_map(x: Tensor, height: int, width: int) -> Tensor:
 
 
 def upsample(x: Tensor) -> Tensor:
-    return F.interpolate(x, scale_factor=2.0, mode="nearest").to(x.dtype)
+    larger = F.interpolate(x, scale_factor=2.0, mode="nearest")
+    return larger if larger.dtype == x.dtype else larger.to(x.dtype)  # autocast widens it; an export needs no Cast
 
 
 def sample(features: Tensor, xy: Tensor) -> Tensor:

@@ -38,8 +38,10 @@ class MSRF(nn.Module):
         mask = self.select(torch.cat((mean, peak), 1)).sigmoid()  # eq. 6: [B, 3, H, W]
         return a * mask[:, :1] + b * mask[:, 1:2] + c * mask[:, 2:]
 
+    def attend_to(self, context: Tensor, x: Tensor) -> Tensor:
+        key, value = tokens(self.key_value(self.pool(context))).chunk(2, -1)  # [B, 256, C]
+        return feature_map(attend(tokens(x).to(key.dtype), key, value), x.shape[2], x.shape[3])
+
     def forward(self, x: Tensor) -> Tensor:
         context = self.mix(self.fuse_scales(self.reduce(x))) * x  # eq. 3 and 5
-        key, value = tokens(self.key_value(self.pool(context))).chunk(2, -1)  # [B, 256, C]
-        attended = attend(tokens(x).to(key.dtype), key, value)
-        return feature_map(attended, x.shape[2], x.shape[3]) + self.gate(x)  # eq. 2
+        return self.attend_to(context, x) + self.gate(x)  # eq. 2

@@ -1,5 +1,6 @@
-"""Every rewrite that makes a network faster without changing what it computes."""
+"""Every rewrite that makes a network faster while it finds the same objects."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,47 +8,64 @@ import torch
 from torch import nn
 
 from vrf_perception.networks.blocks import Conv
-from vrf_perception.networks.ddh import GroupNormAct
-from vrf_perception.networks.deformable import DeformableConv
-from vrf_perception.networks.fusion import RepConv
+from vrf_perception.networks.ddh import DDH, GroupNormAct
+from vrf_perception.networks.decoder import Decoder
+from vrf_perception.networks.fusion import Fusion, RepConv
+from vrf_perception.networks.gmsc import GMSC, AGConv
 from vrf_perception.networks.lfm import LFM
+from vrf_perception.networks.mfa_yolo import MFAYOLO
 from vrf_perception.networks.msrf import MSRF
-from vrf_perception.networks.optimize import fewer_kernels, folding, portable
+from vrf_perception.networks.optimize import fewer_kernels, folding, lean_decoder, portable, sparse_head
 
 Rewrites = list[tuple[type[nn.Module], Callable[[Any], nn.Module]]]  # a type of layer, and what replaces it
 
 FOLDED: Rewrites = [(Conv, folding.fold_batch_norm), (RepConv, folding.fold_branches)]
-DENSE: Rewrites = [*FOLDED, (nn.Conv2d, folding.as_dense)]
-UNROLLED: Rewrites = [*FOLDED, (LFM, portable.UnrolledLFM)]
-GATHERED: Rewrites = [(DeformableConv, portable.GatheredDeformableConv)]
-ONNX: Rewrites = [*UNROLLED, (nn.AdaptiveAvgPool2d, lambda _: portable.MatrixPool())]
+LEAN: Rewrites = [*FOLDED, (MFAYOLO, sparse_head.with_sparse_head), (Decoder, lean_decoder.LeanDecoder)]
+DENSE: Rewrites = [*LEAN, (nn.Conv2d, folding.as_dense)]
+FUSED: Rewrites = [
+    (LFM, fewer_kernels.FusedLFM),
+    (DDH, fewer_kernels.FusedDDH),
+    (GroupNormAct, fewer_kernels.FusedGroupNorm),
+    (MSRF, fewer_kernels.FusedMSRF),
+    (AGConv, fewer_kernels.FusedAGConv),
+    (GMSC, fewer_kernels.FusedGMSC),
+    (Fusion, fewer_kernels.FusedFusion),
+    (Conv, fewer_kernels.with_fused_bias),
+    (nn.Conv2d, fewer_kernels.as_matrix_product),
+]
+ONNX: Rewrites = [*LEAN, (nn.AdaptiveAvgPool2d, lambda _: portable.MatrixPool())]
 TARGETS: dict[str, Rewrites] = {
     "training": [(nn.Conv2d, folding.as_trainable_dense)],  # in mixed precision
     "folded": FOLDED,
-    "cpu": UNROLLED + GATHERED,
-    "cuda": [*DENSE, (MSRF, fewer_kernels.StackedMSRF), (nn.Conv2d, fewer_kernels.as_matrix_product)],
+    "cpu": [*LEAN, (LFM, portable.UnrolledLFM)],
+    "cuda": DENSE + FUSED,
     "cuda_compiled": DENSE,  # the compiler fuses kernels by itself
-    "onnx": ONNX,
-    "onnx_cpu": ONNX + GATHERED,
+    "onnx": [*ONNX, (LFM, portable.UnrolledLFM)],
+    "onnx_openvino": [
+        *ONNX,
+        (LFM, functools.partial(portable.UnrolledLFM, stacked=True)),
+        (GroupNormAct, portable.ChannelsLastGroupNorm),
+    ],
 }
 FP32_NORMS: Rewrites = [(nn.LayerNorm, portable.InFloat), (GroupNormAct, portable.InFloat)]
 
 
 @torch.no_grad()
 def optimize(network: nn.Module, target: str, dtype: torch.dtype = torch.float32) -> nn.Module:
-    """Rewrites the network in place for one of `TARGETS`. Except for "training", the result is for inference only."""
+    """The network rewritten for one of `TARGETS`, which uses up the one given. Only "training" can be trained."""
     if target == "training":
         return _apply(network, TARGETS[target])
-    _apply(network.eval(), TARGETS[target]).to(dtype)
+    network = _apply(network.eval(), TARGETS[target]).to(dtype)
     if target.startswith("onnx") and dtype == torch.float16:  # a norm's sum of squares can overflow fp16
         _apply(network, FP32_NORMS)
     return network.eval().requires_grad_(False)
 
 
 def _apply(network: nn.Module, rewrites: Rewrites) -> nn.Module:
+    root = nn.Sequential(network)  # so that the network itself can be replaced too
     for kind, rewrite in rewrites:
-        for parent in list(network.modules()):
+        for parent in list(root.modules()):
             for name, child in parent.named_children():
                 if type(child) is kind:
                     setattr(parent, name, rewrite(child))
-    return network
+    return root[0]

@@ -12,6 +12,13 @@ from vrf_perception.networks.blocks import Conv
 from vrf_perception.networks.fusion import RepConv
 
 
+class Rewritten(nn.Module):
+    """The first base of a layer's faster subclass, which takes over all the parts of the layer that it replaces."""
+
+    def __init__(self, original: nn.Module) -> None:
+        self.__dict__.update(original.__dict__)
+
+
 def fold_batch_norm(block: Conv) -> Conv:
     assert isinstance(block.norm, nn.BatchNorm2d)
     block.conv, block.norm = nn.utils.fuse_conv_bn_eval(block.conv, block.norm), nn.Identity()

@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vrf_perception.networks.deformable import DeformableConv, tap_positions
-from vrf_perception.networks.grid import feature_map, tokens
+from vrf_perception.networks.ddh import GroupNormAct
 from vrf_perception.networks.lfm import LFM
 from vrf_perception.networks.msrf import CONTEXT_SIZE
 
@@ -17,9 +16,12 @@ class UnrolledLFM(nn.Module):
 
     A softmax over nine adjacent values cannot use a CPU's vectors, and would take half of MFA-YOLO's time. Across
     nine maps it is plain arithmetic, which runtimes fuse.
+
+    `stacked` joins the nine maps one below the other, and projects with a dilated 9x1 kernel. In channels-last memory
+    that copies nine blocks, where joining along the channels copies nine short runs for every pixel.
     """
 
-    def __init__(self, lfm: LFM) -> None:
+    def __init__(self, lfm: LFM, stacked: bool = False) -> None:
         super().__init__()
         channels, nine_fold = len(lfm.position_weight), lfm.features.conv.state_dict()
         self.features = nn.ModuleList(
@@ -32,9 +34,9 @@ class UnrolledLFM(nn.Module):
         rates = lfm.position_weight.T[:, None, :, None, None] / 9
         self.rates = nn.ParameterList(rate.contiguous() for rate in rates)
         self.highest, self.lowest = nn.Parameter(rates.amax(0)), nn.Parameter(rates.amin(0))
-        self.project = lfm.project
-        by_position = torch.arange(9 * channels).view(channels, 9).T.flatten()
-        self.project.conv.weight = nn.Parameter(self.project.conv.weight[:, by_position])
+        self.project, self.stacked = lfm.project, stacked
+        kernel = self.project.conv.weight.view(-1, channels, 9, 1)
+        self.project.conv.weight = nn.Parameter(kernel if stacked else kernel.transpose(1, 2).flatten(1, 2)[..., None])
 
     def forward(self, x: Tensor) -> Tensor:
         total = self.total(x)
@@ -42,34 +44,28 @@ class UnrolledLFM(nn.Module):
         weights = [(total * rate - peak).exp() for rate in self.rates]
         scale = functools.reduce(torch.add, weights).reciprocal()
         weighted = [F.relu(conv(x)) * weight * scale for conv, weight in zip(self.features, weights, strict=True)]
+        if self.stacked:
+            conv, height = self.project.conv, int(total.shape[2])
+            return F.silu(F.conv2d(torch.cat(weighted, 2), conv.weight, conv.bias, dilation=(height, 1)))
         return self.project(torch.cat(weighted, 1))
 
 
-class GatheredDeformableConv(nn.Module):
-    """A `DeformableConv` that copies whole pixels, tap by tap. On a CPU, GridSample reads one channel at a time."""
+class ChannelsLastGroupNorm(nn.Module):
+    """A `GroupNormAct` in fp32, from each channel's moments. OpenVINO's own transposes the map there and back."""
 
-    def __init__(self, deformable: DeformableConv) -> None:
+    def __init__(self, norm: GroupNormAct) -> None:
         super().__init__()
-        self.weight = deformable.weight
+        self.weight, self.bias, self.num_groups, self.eps = norm.weight, norm.bias, norm.num_groups, norm.eps
 
-    def forward(self, x: Tensor, field: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         batch, channels, height, width = (int(n) for n in x.shape)
-        table = tokens(F.pad(x, (1, 2, 1, 2))).flatten(0, 1)  # a tap that leaves the map stops in the zeros round it
-        xy, mask = tap_positions(field)
-        column, row = (xy[..., 0] + 0.5).clamp(0, width + 1), (xy[..., 1] + 0.5).clamp(0, height + 1)
-        right, down = column - column.floor(), row - row.floor()
-        image = torch.arange(batch, dtype=torch.int32)[:, None, None]
-        first = (image * (height + 3) + row.floor().int()) * (width + 3) + column.floor().int()
-        corners = [
-            ((first + dy * (width + 3) + dx).reshape(-1, 9).T, (wx * wy * mask).reshape(-1, 9).T.to(x.dtype))
-            for dy, wy in enumerate((1 - down, down))
-            for dx, wx in enumerate((1 - right, right))
-        ]
-        taps = [
-            functools.reduce(torch.add, (table.index_select(0, at[t]) * share[t][:, None] for at, share in corners))
-            for t in range(9)
-        ]
-        return feature_map(F.linear(torch.cat(taps, 1).reshape(batch, -1, 9 * channels), self.weight), height, width)
+        wide, groups = x.float(), (batch, self.num_groups, channels // self.num_groups)
+        mean = wide.mean((2, 3)).view(groups).mean(2, keepdim=True)
+        length = torch.linalg.vector_norm(wide, dim=(2, 3)).view(groups)
+        variance = F.relu((length * length).mean(2, keepdim=True) / (height * width) - mean * mean)
+        scale = self.weight.float().view(groups[1:]) / (variance + self.eps).sqrt()
+        shift = self.bias.float().view(groups[1:]) - mean * scale
+        return F.silu(wide * scale.view(batch, channels, 1, 1) + shift.view(batch, channels, 1, 1)).to(x.dtype)
 
 
 class MatrixPool(nn.Module):

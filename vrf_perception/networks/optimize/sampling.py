@@ -1,0 +1,115 @@
+"""Bilinear sampling of all pyramid levels at once, by copying whole rows from one table of cells.
+
+`grid_sample` takes one level at a time, in fp32 and channel by channel, and ONNX Runtime's older CUDA providers run it
+on the CPU.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic, NamedTuple, TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vrf_perception.networks.optimize.pointwise import being_traced, fused
+
+Shapes = tuple[tuple[int, int], ...]  # the height and width of each level
+Value = TypeVar("Value")
+
+
+def shapes_of(levels: Sequence[Tensor]) -> Shapes:
+    return tuple((int(x.shape[2]), int(x.shape[3])) for x in levels)
+
+
+class Constants(Generic[Value]):
+    """Tensors that depend only on the input's shape, built once. None is ever freed: CUDA graphs hold their address."""
+
+    def __init__(self, build: Callable[..., Value]) -> None:
+        self.build = build
+        self.kept: dict[Hashable, Value] = {}
+
+    def __call__(self, *key: Hashable) -> Value:
+        if torch.jit.is_tracing():  # the tracer does not see other threads, so the export holds plain constants
+            with ThreadPoolExecutor(1) as untraced:
+                return untraced.submit(self.build, *key).result()
+        if being_traced():
+            return self.build(*key)
+        if key not in self.kept:
+            self.kept[key] = self.build(*key)
+        return self.kept[key]
+
+
+def per_level(rows: Sequence[Sequence[int]], counts: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """[sum(counts), columns]: each level's row, repeated. It is filled on the device: a CUDA graph cannot upload it."""
+    blocks = (
+        torch.stack([torch.full((count,), int(value), dtype=dtype, device=device) for value in row], 1)
+        for row, count in zip(rows, counts, strict=True)
+    )
+    return torch.cat(list(blocks))
+
+
+class Points(NamedTuple):
+    """Where to read. All broadcast to [..., P], and all but `origin` are fp32. Cell i's centre is at i."""
+
+    x: Tensor
+    y: Tensor
+    weight: Tensor
+    last_x: Tensor  # the last column of the point's level
+    last_y: Tensor
+    origin: Tensor  # int32: the table's row for cell (0, 0), which picks the image, the level and the attention head
+
+
+def _clamped(index: Tensor, last: Tensor) -> Tensor:
+    return torch.minimum(torch.relu(index), last)
+
+
+def _axis_share(x: Tensor, last: Tensor, step: Tensor) -> Tensor:
+    """The bilinear weight of the cell before x (step 0) or after it (step 1); zero if that is outside the map."""
+    index = torch.floor(x) + step
+    return torch.relu(1 - torch.abs(x - index) - torch.abs(index - _clamped(index, last)))
+
+
+@fused
+def corner_share(
+    x: Tensor, y: Tensor, weight: Tensor, last_x: Tensor, last_y: Tensor, dx: Tensor, dy: Tensor
+) -> Tensor:
+    return _axis_share(x, last_x, dx) * _axis_share(y, last_y, dy) * weight
+
+
+@fused
+def corner_cell(x: Tensor, y: Tensor, last_x: Tensor, last_y: Tensor, dx: Tensor, dy: Tensor) -> Tensor:
+    return _clamped(torch.floor(y) + dy, last_y) * (last_x + 1) + _clamped(torch.floor(x) + dx, last_x)
+
+
+def weighted_samples(table: Tensor, rows_per_cell: int, points: Points, steps: Tensor) -> Tensor:
+    """[..., C]: the weighted sum of P bilinear samples of `table` [rows, C]. `steps` is the tensor (0.0, 1.0)."""
+    if being_traced():
+        return _corner_by_corner(table, rows_per_cell, points, steps)
+    x, y, weight, last_x, last_y, origin = (value[..., None, None] for value in points)
+    cells = corner_cell(x, y, last_x, last_y, steps, steps[:, None]).int()  # [..., P, 2, 2]
+    shares = corner_share(x, y, weight, last_x, last_y, steps, steps[:, None]).to(table.dtype)
+    rows, bag = _inside(table, torch.add(origin, cells, alpha=rows_per_cell)), 4 * cells.shape[-3]
+    sums = F.embedding_bag(rows.reshape(-1, bag), table, mode="sum", per_sample_weights=shares.reshape(-1, bag))
+    return sums.view(*cells.shape[:-3], -1)
+
+
+def _corner_by_corner(table: Tensor, rows_per_cell: int, points: Points, steps: Tensor) -> Tensor:
+    """`weighted_samples` in standard operators. Rows are counted in integers, which a runtime's fp16 mode leaves be."""
+    x, y, weight, last_x, last_y, origin = points
+    pitch, axes = (last_x + 1).int() * rows_per_cell, (steps[0], steps[1])
+    columns = [(_clamped(x.floor() + i, last_x).int() * rows_per_cell, _axis_share(x, last_x, i)) for i in axes]
+    lines = [(_clamped(y.floor() + i, last_y).int() * pitch + origin, _axis_share(y, last_y, i) * weight) for i in axes]
+    corners = (
+        F.embedding(_inside(table, line + column), table) * (share_y * share_x).to(table.dtype)[..., None]
+        for line, share_y in lines
+        for column, share_x in columns
+    )
+    samples = functools.reduce(torch.add, corners)
+    return samples.squeeze(-2) if int(samples.shape[-2]) == 1 else samples.sum(-2)
+
+
+def _inside(table: Tensor, rows: Tensor) -> Tensor:
+    """A NaN becomes a wild index, on which torch would disable the GPU for the process. ONNX runtimes check for it."""
+    return rows if torch.jit.is_tracing() else rows.clamp(0, table.shape[0] - 1)
