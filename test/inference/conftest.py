@@ -19,13 +19,13 @@ def eager():
 
 @pytest.fixture
 def assert_same_objects():
-    def check(found, expected):
+    def check(found, expected, int8=False):
         """Each side's confident objects are among the other's."""
         for one, other in ((expected[expected.confidence > 0.55], found), (found[found.confidence > 0.55], expected)):
             assert len(one) >= 5
             overlap = box_iou(one.xyxy, other.xyxy)
             assert overlap.max(1).min() > 0.8
-            assert np.median(overlap.max(1)) > 0.97
-            assert np.median(np.abs(one.confidence - other.confidence[overlap.argmax(1)])) < 0.02
+            assert np.median(overlap.max(1)) > (0.94 if int8 else 0.97)
+            assert np.median(np.abs(one.confidence - other.confidence[overlap.argmax(1)])) < (0.04 if int8 else 0.02)
 
     return check

@@ -74,8 +74,9 @@ def test_onnx_runtimes_tensorrt_comes_first_unless_the_cpu_was_asked_for(monkeyp
 
 def test_new_weights_get_their_own_engine_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    options = [onnxruntime.provider_options(onnxruntime.TENSORRT, model, "fp16", 0) for model in (b"a", b"a", b"b")]
+    options = [onnxruntime.provider_options(onnxruntime.TENSORRT, model, 0) for model in (b"a", b"a", b"b")]
     assert options[0] == options[1] != options[2]
+    assert "trt_fp16_enable" not in options[0]  # it would override the fp32 of the box arithmetic
 
 
 @pytest.fixture

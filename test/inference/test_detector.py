@@ -97,7 +97,7 @@ def test_threshold_and_classes_change_live_and_a_refused_change_changes_nothing(
 
 @pytest.mark.parametrize(
     "option",
-    [{"model": "yolo"}, {"resolution": 8}, {"resolution": 640.5}, {"precision": "int8"}, {"device": "tpu"},
+    [{"model": "yolo"}, {"resolution": 8}, {"resolution": 640.5}, {"precision": "int4"}, {"device": "tpu"},
      {"backend": "magic"}, {"tiles": 0}, {"tiles": 6, "resolution": 4096}, {"weights": "nowhere.safetensors"}],
     ids=str,
 )  # fmt: skip
@@ -135,7 +135,7 @@ def test_a_fault_is_an_inference_error_and_not_an_empty_result(eager, scene, mon
 
 def test_the_cap_on_detections_grows_with_the_tiles_and_reaching_it_is_logged_once(scene, caplog):
     detector = small(resolution=256, tiles=2)
-    assert len(detector(scene.bgr)) < 500 and caplog.text == ""
+    assert len(detector(scene.bgr)) < 500 and "only the best" not in caplog.text
     detector.threshold = 0
     assert [len(detector(scene.bgr)) for _ in range(2)] == [detector.max_detections] * 2 == [2000] * 2
     assert caplog.text.count("only the best 2000 are kept") == 1

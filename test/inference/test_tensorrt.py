@@ -46,7 +46,7 @@ def as_onnx(model, precision):
     return scorer_as_onnx(find_checkpoint(model, None)[0], (1, 64, 96, 3), precision, TensorRT.form)
 
 
-@pytest.mark.parametrize("precision", ["fp16"])
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
 @pytest.mark.parametrize("model", ["vrf_detr", "mfa_yolo_n"])
 def test_engines_are_built(model, precision, rtx):
     engine = TensorRT(precision, CUDA).compile(as_onnx(model, precision))

@@ -1,5 +1,6 @@
 import dataclasses
 import lzma
+import os
 from pathlib import Path
 
 import pytest
@@ -36,7 +37,9 @@ def test_version_1_opens_and_is_what_is_written(tmp_path):
     assert checkpoint.architecture == Architecture("mfa_yolo_n", ("psap",), (5, 3, 1))
     assert (checkpoint.class_names, checkpoint.threshold, checkpoint.training) == (("boat", "bøje"), 0.3, {"steps": 7})
     checkpoint.save(tmp_path / "b.safetensors")
-    assert safetensors.safe_open(tmp_path / "b.safetensors", "pt").metadata() == VERSION_1
+    assert safetensors.safe_open(tmp_path / "b.safetensors", "pt").metadata() == VERSION_1 | {
+        "digest": checkpoint.digest()
+    }
 
 
 def test_a_file_written_by_release_0_1_opens_whole(tmp_path):
@@ -63,6 +66,8 @@ def test_saving_keeps_every_tensor(shipped, tmp_path):
         (VERSION_1 | {"version": "2"}, "upgrade"),
         (VERSION_1 | {"architecture": "{"}, "damaged metadata"),
         (VERSION_1 | {"threshold": "7"}, "damaged metadata"),
+        (VERSION_1 | {"int8_ranges": '{"a": [[0, NaN, 0, 1]]}'}, "damaged metadata"),
+        (VERSION_1 | {"int8_ranges": "[]"}, "damaged metadata"),
         (VERSION_1, "does not fit"),
     ],
 )
@@ -77,6 +82,27 @@ def test_a_truncated_file_and_a_pickle_are_refused(tmp_path):
     for name in ("half", "best.pt"):
         with pytest.raises(ConfigError, match="corrupt"):
             Checkpoint.load(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["vrf_detr", "mfa_yolo_n", "mfa_yolo_n_thermal"])
+def test_a_shipped_file_whose_last_tenth_is_zeros_is_refused(name, tmp_path):
+    data = shipped_weights("mfa_yolo_n").with_stem(name).read_bytes()
+    (tmp_path / "damaged").write_bytes(data[: len(data) * 9 // 10].ljust(len(data), b"\0"))
+    with pytest.raises(ConfigError, match=r"corrupt.*digest"):
+        Checkpoint.load(tmp_path / "damaged")
+
+
+def test_a_file_name_in_latin_1_is_read(shipped, tmp_path):
+    shipped.save(path := tmp_path / os.fsdecode(b"v\xe9lo.safetensors"))
+    assert Checkpoint.load(path).int8_ranges == shipped.int8_ranges != {}
+
+
+def test_thermal_names_the_shipped_thermal_weights():
+    checkpoint, _ = find_checkpoint(None, "Thermal")
+    assert checkpoint.class_names == ("person", "car", "bicycle", "other-vehicle")
+    assert "HIT-UAV" in checkpoint.training["data"]
+    with pytest.raises(ConfigError, match="holds mfa_yolo_n, not vrf_detr"):
+        find_checkpoint("vrf_detr", "thermal")
 
 
 def test_non_finite_weights_are_refused(shipped):

@@ -34,6 +34,7 @@ def test_a_new_two_class_task_is_learnt_and_the_node_flies_the_result(task, tmp_
     assert checkpoint.training["validation"]["AP50"] > 85
     assert checkpoint.training["validation"]["AP"] == max(float(row["AP"]) for row in history(tmp_path) if row["AP"])
     assert checkpoint.threshold == checkpoint.training["validation"]["threshold"]
+    assert len(checkpoint.int8_ranges) > 50
     assert checkpoint.training["start"]["file"] == f"{model}.safetensors"
     assert cv2.imread(str(tmp_path / "curves.png")).std() > 10
 

@@ -18,6 +18,7 @@ COMMANDS = {
     "bag": "turn a sequence or an image folder into a rosbag2",
     "replay": "play a bag through the live node and score what it publishes",
     "benchmark": "time the library and the node",
+    "calibrate": "measure a checkpoint's ranges for INT8 on a folder of pictures",
     "export": "write a model as ONNX",
     "train": "train or fine-tune a model",
     "doctor": "check the installation and print a fix for each problem",

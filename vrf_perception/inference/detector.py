@@ -15,6 +15,7 @@ from vrf_perception import settings
 from vrf_perception.detections import Detections
 from vrf_perception.errors import ConfigError, DataError, InferenceError, VrfError, first_line
 from vrf_perception.inference.backends import LANES
+from vrf_perception.inference.calibration import require_ranges
 from vrf_perception.inference.device_thread import DEVICE_THREAD
 from vrf_perception.inference.devices import working_device
 from vrf_perception.inference.layout import merge, plan
@@ -69,6 +70,8 @@ class Detector:
         checkpoint, self.weights = (
             (weights, None) if isinstance(weights, Checkpoint) else find_checkpoint(model, weights)
         )
+        if chosen.precision == "int8":
+            require_ranges(checkpoint)
         self.model, self.class_names, self.device = checkpoint.architecture.model, checkpoint.class_names, str(target)
         self._own_threshold = checkpoint.threshold
         self.threshold, self.classes = threshold, classes

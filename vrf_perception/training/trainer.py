@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import math
-import re
 import signal
 import threading
 import time
@@ -11,12 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import torch
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from vrf_perception.errors import ConfigError, VrfError
+from vrf_perception.errors import ConfigError, VrfError, out_of_memory_as_error
+from vrf_perception.inference.calibration import calibrate, evenly_spread
+from vrf_perception.media.images import read_image
+from vrf_perception.networks.checkpoint import Checkpoint
 from vrf_perception.training.machine import Machine, tensor_float_32
 from vrf_perception.training.recipe import Recipe
 from vrf_perception.training.run import Run
@@ -26,9 +27,7 @@ from vrf_perception.training.validation import validate
 
 STEPS_QUEUED = 16  # steps sent to a GPU before the host waits for their losses
 HISTORY_ROWS = 200  # rows of history.csv in a whole run
-CALIBRATION_IMAGES = 32  # training images on which the threshold is set if validation is off
-# How CUDA, its libraries, torch's CPU allocator, C++ and OpenCV each report it.
-OUT_OF_MEMORY = "out of memory|ALLOC_FAILED|can't allocate memory|bad_alloc|Insufficient memory"
+THRESHOLD_IMAGES = 32  # training images on which the threshold is set if validation is off
 BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 log = logging.getLogger("vrf_perception")
@@ -46,6 +45,7 @@ class Outcome(NamedTuple):
     interrupted: bool
 
 
+@out_of_memory_as_error("lower --batch, --memory or --resolution")
 def train(
     data: str | Path,
     recipe: Recipe,
@@ -55,13 +55,8 @@ def train(
 ) -> Outcome:
     """Starts the run, or continues it if `out` holds it already. The arguments are `Run`'s."""
     began = time.monotonic()
-    try:
-        with Run(data, recipe, out, machine, split) as run, tensor_float_32(run.processes.device, enabled=True):
-            return Trainer(run, began).train()
-    except (MemoryError, RuntimeError, cv2.error) as error:
-        if not isinstance(error, MemoryError) and not re.search(OUT_OF_MEMORY, str(error)):
-            raise
-        raise ConfigError("out of memory: lower --batch, --memory or --resolution") from None
+    with Run(data, recipe, out, machine, split) as run, tensor_float_32(run.processes.device, enabled=True):
+        return Trainer(run, began).train()
 
 
 class Trainer:
@@ -89,7 +84,18 @@ class Trainer:
         weights = run.path / ("best.safetensors" if run.done >= 1 and run.val else "last.safetensors")
         if run.folder and not weights.exists():
             self._write_again(weights)
+        if run.folder and run.done >= 1:
+            self._calibrate(weights)
         return Outcome(weights, run.done >= 1, self._interrupted and run.done < 1)
+
+    def _calibrate(self, weights: Path) -> None:
+        """Gives the result its ranges for INT8, from training images."""
+        run, checkpoint = self.run, Checkpoint.load(weights)
+        if not checkpoint.int8_ranges:
+            records = evenly_spread(run.train.records)
+            log.info("calibrating for int8 on %d training images", len(records))
+            pictures = (read_image(str(record.path)) for record in records)
+            calibrate(checkpoint, pictures, [run.recipe.resolution], run.processes.device).save(weights)
 
     def _write_again(self, weights: Path) -> None:
         """For a result that the user has moved away. The saved state can give back only the last step's weights."""
@@ -175,7 +181,7 @@ class Trainer:
     def _validate(self) -> None:
         """Without validation images, only the threshold is set, on some of the training images."""
         run, scores = self.run, self.progress.scores
-        dataset = run.val or thinned(run.train, CALIBRATION_IMAGES)
+        dataset = run.val or thinned(run.train, THRESHOLD_IMAGES)
         with tensor_float_32(run.processes.device, enabled=False):
             score = validate(run.checkpoint(), dataset, run.recipe.resolution, str(run.processes.device))
         kept = score if run.val else {"threshold": score["threshold"]}

@@ -13,6 +13,7 @@ from vrf_perception.inference.caches import cache_folder
 from vrf_perception.inference.runtimes import import_onnxruntime
 
 TENSORRT, CUDA, CPU = "TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"
+WARNINGS, ERRORS = 2, 3  # its log levels
 
 
 def gpu_providers() -> list[str]:
@@ -20,13 +21,12 @@ def gpu_providers() -> list[str]:
     return [name for name in (TENSORRT, CUDA) if name in import_onnxruntime().get_available_providers()]
 
 
-def provider_options(provider: str, model: bytes, precision: str, gpu: int) -> dict[str, Any]:
-    if provider != TENSORRT:
-        return {"device_id": gpu} if provider == CUDA else {}
+def provider_options(provider: str, model: bytes, gpu: int) -> dict[str, Any]:
+    """Without `trt_fp16_enable`, TensorRT 10 keeps each tensor's own type. With it, it would round the boxes too."""
+    if provider != TENSORRT:  # cuDNN's heuristics are quick, where timing its kernels would hold up the frames
+        return {"device_id": gpu, "cudnn_conv_algo_search": "HEURISTIC"} if provider == CUDA else {}
     return {
         "device_id": gpu,
-        "trt_fp16_enable": precision == "fp16",
-        "trt_layer_norm_fp32_fallback": True,
         "trt_engine_cache_enable": True,
         # A folder for each model's bytes, so that new weights can never be answered by an old engine.
         "trt_engine_cache_path": str(cache_folder("onnxruntime_tensorrt", hashlib.sha256(model).hexdigest()[:24])),
@@ -64,10 +64,12 @@ class OnnxRuntime:
     def load(self, compiled: bytes) -> ArrayScore:
         runtime = import_onnxruntime()
         options = runtime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = self.threads, 3
+        options.intra_op_num_threads = self.threads
+        # On a GPU, its warnings name operators that were left to the CPU.
+        options.log_severity_level = ERRORS if self.provider == CPU else WARNINGS
         options.add_session_config_entry("session.force_spinning_stop", "1")  # frees the cores between frames
         names = [TENSORRT, CUDA, CPU][[TENSORRT, CUDA, CPU].index(self.provider) :]
-        providers = [(name, provider_options(name, compiled, self.precision, self.gpu)) for name in names]
+        providers = [(name, provider_options(name, compiled, self.gpu)) for name in names]
         session = runtime.InferenceSession(compiled, options, providers=providers)
         if session.get_providers()[0] != self.provider:
             raise ConfigError(f"{self.provider} did not load; its libraries may be missing")
