@@ -13,7 +13,7 @@ from vrf_perception.errors import ConfigError, InferenceError
 COMMAND = (sys.executable, __file__)
 CLASSES = ("blue", "green", "red")
 # The first pixel of a frame gives orders.
-FAULT, FATAL_FAULT, SLOW, FINISH_BUILD = (1, 2, 3), (1, 2, 4), (1, 2, 5), (1, 2, 6)
+FAULT, FATAL_FAULT, SLOW, FINISH_BUILD, HANG = ((1, 2, number) for number in range(3, 8))
 SLOW_SECONDS = 0.2
 SLOW_TO_BUILD = 1024  # a resolution whose detector is not ready until a frame orders FINISH_BUILD
 
@@ -56,6 +56,9 @@ class BlobDetector:
             raise InferenceError("out of memory")
         if FINISH_BUILD in orders:
             BlobDetector.may_finish_build.set()
+        if HANG in orders:
+            print("hanging", flush=True)
+            threading.Event().wait()
         if SLOW in orders:
             time.sleep(SLOW_SECONDS)
         self.stage_ms = {"batch_size": len(frames)}
@@ -78,6 +81,15 @@ def run():
     from vrf_perception.ros.main import main
 
     return main(make_detector=BlobDetector)
+
+
+def command_with(statement):
+    """The node's command, with a statement run first, such as one that shortens a wait."""
+    return [
+        sys.executable,
+        "-c",
+        f"import sys; sys.path[:0] = {sys.path}; import blob_node; {statement}; sys.exit(blob_node.run())",
+    ]
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """One camera's frames to detections, tracks and targets. The node, the commands and library users all run this."""
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from vrf_perception.detections import Detections
 from vrf_perception.geo import Locator, Targets, Viewpoint
+from vrf_perception.media.drawing import SHORT_IDS
 from vrf_perception.media.rotation import rotate, unrotate
 from vrf_perception.settings import Settings
 from vrf_perception.shared_detector import ModelInfo, SharedDetector
@@ -44,20 +46,26 @@ class Pipeline:
     Args:
         detector: one that is shared with other cameras. By default, it is built from the settings.
         camera: which entry applies, of the settings that have one per camera.
+        id_offset: added to every identity. With `unique_id_offset()`, no other pipeline or run uses the same ones.
 
     Attributes:
         settings: may be replaced between frames, after `detector.apply` has accepted the new ones.
     """
 
     def __init__(
-        self, settings: Settings | None = None, detector: SharedDetector | None = None, camera: int = 0
+        self,
+        settings: Settings | None = None,
+        detector: SharedDetector | None = None,
+        camera: int = 0,
+        id_offset: int = 0,
     ) -> None:
         self.settings = settings or Settings()
         self.settings.check_together()
         self.detector, self.camera = detector or SharedDetector(self.settings), camera
         self.tracker = Tracker()
         self._locator: Locator | None = None
-        self._previous: tuple[float, tuple[str, ...], tuple[int, ...]] | None = None  # stamp, classes and frame size
+        self._id_offset = id_offset
+        self._class_names: tuple[str, ...] = ()
 
     def __call__(self, bgr: np.ndarray, stamp: float, viewpoint: Viewpoint | None = None) -> Result:
         """Detects; tracks if the settings say so; and, given a `viewpoint`, locates the tracks on the ground."""
@@ -67,29 +75,41 @@ class Pipeline:
         return result if viewpoint is None else self.locate(result, viewpoint)
 
     def track(self, result: Result) -> Result:
-        settings, tracker, previous = self.settings, self.tracker, self._previous
-        self._previous = current = result.stamp, result.model.class_names, result.bgr.shape
-        if previous is not None and (current[0] < previous[0] or current[1:] != previous[1:]):
+        settings, tracker = self.settings, self.tracker
+        if result.model.class_names != self._class_names:
+            self._class_names = result.model.class_names
             self.reset()
         lowest = settings.new_track_score
         tracker.new_track_score = result.model.threshold if lowest is None else lowest
         tracker.lost_track_seconds, tracker.coast_seconds = settings.lost_track_seconds, settings.coast_seconds
         boxes = result.candidates[result.candidates.confidence >= WEAKEST_SCORE]
         image = result.bgr if settings.track_with_image else None
-        return replace(result, tracks=tracker.update(boxes, result.stamp, image))
+        tracks = tracker.update(boxes, result.stamp, image, size=(result.bgr.shape[1], result.bgr.shape[0]))
+        return replace(result, tracks=replace(tracks, track_id=tracks.track_id + self._id_offset))
 
     def locate(self, result: Result, viewpoint: Viewpoint) -> Result:
         """Raises `CannotLocate` if the frame as a whole cannot be placed."""
         assert result.tracks is not None, "a frame is tracked before it is located"
-        camera, pose, ground, anchor = viewpoint
+        camera, pose, ground, anchor, _, stamp, on_time = viewpoint
+        stamp = result.stamp if stamp is None else stamp
         camera.check_size(*result.bgr.shape[1::-1])
         self._locator = self._locator or Locator(result.model.class_names, self.settings.min_depression)
-        return replace(result, targets=self._locator.locate(result.tracks, result.stamp, camera, pose, ground, anchor))
+        targets = self._locator.locate(result.tracks, stamp, camera, pose, ground, anchor, on_time)
+        return replace(result, targets=targets)
 
     def reset(self) -> None:
         """Forgets all tracks and their velocities, as after a pause of unknown length."""
         self.tracker.reset()
         self._locator = None
+
+
+def unique_id_offset() -> int:
+    """A random multiple of a million, so that an identity's last six digits count from 1 and can label a picture.
+
+    It is not taken from the clock, which starts at the same time after every boot of a board without a battery.
+    Identities have at most 15 digits, which JSON and spreadsheets hold exactly.
+    """
+    return (1 + secrets.randbelow(999_999_998)) * SHORT_IDS
 
 
 def detect(pipelines: Sequence[Pipeline], pictures: Sequence[np.ndarray], stamps: Sequence[float]) -> list[Result]:

@@ -1,7 +1,9 @@
 """One `Detector` for the pipelines of several cameras, which can be changed or rebuilt while they run."""
 
 import gc
+import math
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,6 +26,7 @@ class ModelInfo:
     device: str
     class_names: tuple[str, ...]
     threshold: float
+    max_detections: int
 
 
 class SharedDetector:
@@ -45,7 +48,7 @@ class SharedDetector:
         self._make_detector: Any = make_detector
         self._background = background
         self._lock = threading.RLock()
-        self.rebuilds = 0
+        self.rebuilds, self.rebuilt_at = 0, -math.inf
         self._adopt(self._build(settings), settings)
 
     def detect(self, frames: Sequence[np.ndarray]) -> tuple[list[Detections], ModelInfo, dict[str, float]]:
@@ -72,7 +75,7 @@ class SharedDetector:
         with self._lock:
             self.close()
             self._adopt(self._build(self._settings), self._settings)
-            self.rebuilds += 1
+            self.rebuilds, self.rebuilt_at = self.rebuilds + 1, time.monotonic()
 
     def close(self) -> None:
         with self._lock:
@@ -96,4 +99,5 @@ class SharedDetector:
         detector.threshold = min(threshold, WEAKEST_SCORE) if settings.tracks_objects else threshold
         self._settings = settings
         description, weights, device = detector.description, str(detector.weights), str(detector.device)
-        self.info = ModelInfo(description, weights, device, tuple(detector.class_names), threshold)
+        names = tuple(detector.class_names)
+        self.info = ModelInfo(description, weights, device, names, threshold, settings.max_detections)

@@ -4,6 +4,7 @@ import enum
 import math
 
 JUMP_SECONDS = 1.0  # drivers and networks reorder stamps by far less than this, and a bag loops by more
+DOUBT_SECONDS = 2.0  # stamps that stepped back and then ran on steadily for this long follow a corrected clock
 
 
 class Step(enum.Enum):
@@ -40,3 +41,58 @@ class Timeline:
             return Step.RETURN, since_jump
         self._before_jump = previous
         return (Step.GAP if seconds > 0 else Step.RESTART), seconds
+
+
+class MissingStamps:
+    """Fills in the stamps that a camera leaves at zero, so that the time between its frames is known."""
+
+    def __init__(self) -> None:
+        self._offset: float | None = None  # from the clock of arrivals to the camera's
+
+    def fill(self, stamp: float, arrival: float) -> float:
+        """The stamp or, if it is zero, the last real one plus the time between their arrivals."""
+        if stamp or self._offset is None:
+            self._offset = stamp - arrival
+            return stamp
+        return arrival + self._offset
+
+
+class StampLag:
+    """How far a camera's stamps may have fallen behind the true times of its frames.
+
+    A stamp that steps back is out of order or wrong, and nothing tells which. From then on, and after frames that have
+    no usable stamp, time is counted by the camera's frame interval until the stamps catch up with that count.
+    """
+
+    def __init__(self) -> None:
+        self._timeline = Timeline()
+        self._interval = 0.0
+        self._due = self._due_before_jump = -math.inf  # when the next frame will be taken, by that count
+        self._doubted_seconds: float | None = None  # for how long the stamps have run on since they fell into doubt
+
+    def skip(self) -> None:
+        """Counts a frame without a stamp."""
+        self._due, self._doubted_seconds = self._due + self._interval, 0.0
+
+    def accept(self) -> None:
+        """Takes the latest stamp as true."""
+        self._doubted_seconds = None
+
+    def advance(self, stamp: float, arrival: float | None = None) -> tuple[Step, float]:
+        """The step, and the lag in seconds. A frame cannot have been taken after its `arrival`."""
+        step, seconds = self._timeline.advance(stamp)
+        due = self._due_before_jump if step is Step.RETURN else self._due
+        if step is not Step.NEXT and step is not Step.GAP:
+            self._doubted_seconds = 0.0
+        elif self._doubted_seconds is not None:
+            self._doubted_seconds += seconds
+        elif step is Step.NEXT:
+            self._interval = seconds
+        lag = 0.0 if self._doubted_seconds is None else max(due - stamp, 0.0)
+        if arrival is not None and arrival >= stamp:
+            lag = min(lag, arrival - stamp)
+        corrected = lag <= JUMP_SECONDS and (self._doubted_seconds or 0) > DOUBT_SECONDS
+        if step is not Step.FROZEN and (corrected or lag < self._interval / 2):
+            self._doubted_seconds, lag = None, 0.0
+        self._due, self._due_before_jump = stamp + lag + self._interval, due + self._interval
+        return step, lag

@@ -48,13 +48,58 @@ def test_a_stale_pose_is_refused(stamps, cause):
 
 
 @pytest.mark.parametrize(
-    ("position", "xyzw"), [((np.nan, 0, 0), LEVEL), ((0, 0, 0), (0, 0, 0, 0)), ((0, 0, 0), (np.nan,) * 4)]
+    ("position", "xyzw", "cause"),
+    [
+        ((np.nan, 0, 0), LEVEL, "NaN"),
+        ((0, 0, 0), (np.nan,) * 4, "NaN"),
+        ((1e200, 0, 0), LEVEL, "from the origin"),
+        ((np.inf, -np.inf, 0), LEVEL, "from the origin"),
+        ((0, 0, 0), (0, 0, 0, 2), "not normalised"),
+    ],
 )
-def test_an_estimator_that_is_not_ready_gives_no_pose(position, xyzw):
-    poses = PoseHistory("pose")
-    poses.add_pose(0, position, xyzw)
-    with pytest.raises(CannotLocate, match="no pose"):
-        poses.at(0, 1)
+def test_an_impossible_pose_is_dropped_with_its_cause_and_harms_no_other(position, xyzw, cause):
+    poses = turning(0, 0.1)
+    poses.add_pose(0.15, position, xyzw)
+    with pytest.raises(CannotLocate, match=cause):
+        poses.at(1, 0.25)
+    assert poses.at(0.15, 0.25).position[0] == pytest.approx(1.5)
+
+
+@pytest.mark.parametrize("stray", [0, 3, 5.15, 900])
+def test_one_stray_stamp_loses_and_bends_nothing(stray):
+    poses = turning(5, 5.1, 5.2, 5.3)
+    poses.add_pose(stray, (54, 0, 50), yaw(715))
+    poses.add_pose(5.5, (55, 0, 50), yaw(725))
+    assert [poses.at(stamp, 0.25).position[0] for stamp in (5.05, 5.14, 5.4)] == pytest.approx([50.5, 51.4, 54])
+
+
+def test_poses_with_a_frozen_stamp_do_not_replace_the_true_one():
+    poses = turning(0, 0.1)
+    poses.add_pose(0.1, (40, 0, 50), LEVEL)
+    assert poses.at(0.1, 0.25).position[0] == 1
+    with pytest.raises(CannotLocate, match="does not advance"):
+        poses.at(1, 0.25)
+
+
+@pytest.mark.parametrize(("shift", "turn", "told"), [(5, 0, False), (0, 20, False), (0, 0, True)])
+def test_a_reset_is_never_interpolated_across(shift, turn, told):
+    poses = turning(0, 0.1, 0.2, 0.3)
+    for stamp in (0.4, 0.5, 0.6):
+        poses.add_pose(stamp, (10 * stamp + shift, 0, 50), yaw(175 + 100 * stamp + turn), reset=told and stamp == 0.4)
+    with pytest.raises(CannotLocate, match="jumped"):
+        poses.at(0.35, 0.25)
+    before, after, later = (poses.at(stamp, 0.25) for stamp in (0.25, 0.45, 0.65))
+    assert before.resets != after.resets == later.resets and after.position[0] == pytest.approx(4.5 + shift)
+
+
+def test_noise_jittery_stamps_and_hard_manoeuvres_are_not_resets():
+    random = np.random.default_rng(0)
+    for noise, jitter in ((0.5, 0), (0, 0.012), (0, 0)):
+        poses = PoseHistory("pose")
+        for time in np.arange(0, 20, 1 / 30):
+            position = np.array([12 * np.sin(time), 0, 50]) + random.normal(0, noise, 3)
+            poses.add_pose(time + random.uniform(-jitter, jitter), position, yaw(60 * np.sin(2 * time)))
+        assert poses.at(19.5, 0.25).resets - poses.at(1.5, 0.25).resets <= 1
 
 
 def test_a_jump_back_in_time_clears_the_history():
@@ -91,12 +136,40 @@ def test_a_tree_whose_root_is_the_vehicle_works():
     assert np.allclose(tree.lookup("world", "camera", 0, 0.25).position, (10, 21, 50))
 
 
-def test_unconnected_or_looping_frames_are_refused():
+def test_unconnected_frames_are_refused():
     tree = FrameTree()
     tree.add("a", "b", None, (1, 0, 0), LEVEL)
-    tree.add("b", "a", None, (1, 0, 0), LEVEL)
     with pytest.raises(CannotLocate, match="does not connect 'map' to 'a'"):
         tree.lookup("map", "a", 0, 1)
+
+
+@pytest.mark.parametrize(("parent", "child"), [("base_link", "map"), ("base_link", "odom"), ("tag", "base_link")])
+def test_a_loop_or_a_second_parent_is_refused_while_it_lasts_and_no_longer(parent, child):
+    tree, refused = FrameTree(), []
+    tree.add("map", "odom", None, (100, 0, 0), LEVEL)
+    for step in range(40):
+        tree.add("odom", "base_link", step / 20, (step, 0, 50), LEVEL)
+        if 10 <= step < 16:
+            tree.add(parent, child, step / 20, (19, 0, 0), LEVEL)
+        try:
+            assert tree.lookup("map", "base_link", step / 20, 0.25, "base_link").position[0] == 100 + step
+        except CannotLocate:
+            refused.append(step)
+    assert set(range(10, 16)) <= set(refused) <= set(range(10, 22))
+
+
+def test_a_slow_correction_is_interpolated_or_held_but_a_slow_vehicle_is_stale():
+    tree = FrameTree()
+    for second in range(3):
+        tree.add("map", "odom", second, (0.2 * second, 0, 0), LEVEL)
+        tree.add("base_link", "camera", second, (1, 0, 0), LEVEL)
+    tree.add("odom", "base_link", None, (0, 0, 50), LEVEL)
+    between, held = (tree.lookup("map", "base_link", stamp, 0.25, "base_link") for stamp in (1.5, 2.9))
+    assert (between.position[0], held.position[0], held.covariance[0, 0]) == pytest.approx((0.3, 0.4, 0.04))
+    assert tree.lookup("base_link", "camera", 2.9, 0.25).position[0] == 1
+    for stamp, body in ((6, "base_link"), (1.5, "odom")):
+        with pytest.raises(CannotLocate, match="stale transform from map to odom"):
+            tree.lookup("map", body, stamp, 0.25, body)
 
 
 def test_a_flood_of_frames_spares_the_static_ones():

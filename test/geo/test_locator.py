@@ -105,3 +105,22 @@ def test_a_parked_car_that_slides_out_of_the_picture_stays_still():
         targets = locate(cut, looking(90, 10 * stamp), stamp=stamp, locator=locator)
         assert np.abs(targets.velocities).max() < 0.01
     assert cut.xyxy[0, 3] == 720
+
+
+@pytest.mark.parametrize(("shift", "turn", "count"), [(5, 0, 6), (20, 0, 1), (1.5, 0, 6), (0, 20, 6)])
+def test_a_jump_of_the_pose_does_not_set_parked_cars_moving(shift, turn, count):
+    xyxy = np.array([[300 + 90 * n, 200 + 30 * n, 360 + 90 * n, 230 + 30 * n] for n in range(count)])
+    cars, locator = Detections(xyxy, np.ones((count, 1)), np.arange(count)), Locator(["car"])
+    covariance = np.diag([0.5, 0.5, 0.5, *np.radians([1, 1, 2])]) ** 2
+    for frame in range(60):
+        body = Pose.from_angles((shift * (frame >= 40), 0, 60), yaw=turn * (frame >= 40)).widened(covariance)
+        targets = locate(cars, camera_pose(body, Pose.from_angles((0, 0, 0), pitch=90)), None, frame / 10, locator)
+        assert np.abs(targets.velocities).max() < 0.5
+
+
+def test_an_impossible_pose_is_refused_and_leaves_no_trace():
+    locator = Locator(["car"])
+    locate(car(), looking(90), locator=locator)
+    with pytest.raises(CannotLocate, match="impossibly far"):
+        locate(car(), looking(90, east=1e200), stamp=0.1, locator=locator)
+    assert not locate(car(), looking(90), stamp=0.2, locator=locator).velocities.any()

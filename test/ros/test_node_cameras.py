@@ -98,6 +98,18 @@ def test_output_does_not_trail_a_camera_ten_times_too_fast_nor_does_it_starve_an
     assert statistics.median(waits) < 2 * inference_ms  # it waits for the frame in progress, and for no other
 
 
+@pytest.mark.parametrize("reliable", [True, False])
+def test_a_silent_publisher_of_the_other_reliability_neither_hides_nor_doubles_frames(peer, reliable):
+    with Peer(peer.process) as live, Peer(peer.process) as silent:
+        camera = CameraClient(live, "mixed")
+        camera.connect(Image, reliable)
+        CameraClient(silent, "mixed").connect(Image, not reliable)
+        insist(camera, picture(BOX))
+        while camera.receive(0.5):
+            pass
+        assert [camera.detect(picture(BOX), stamp).stamp_ns for stamp in range(1, 21)] == list(range(1, 21))
+
+
 def test_a_camera_that_restarts_with_another_qos_or_type_is_picked_up_again(peer):
     camera = CameraClient(peer, "restarts")
     for message_type, reliable in ((Image, False), (Image, True), (CompressedImage, False), (Image, True)):
@@ -207,11 +219,11 @@ def test_a_healthy_camera_that_has_just_started_raises_no_alarm():
 
 
 def test_zero_stamps_and_a_looping_bag_are_answered_with_their_own_stamps(peer):
-    camera, stamps = CameraClient(peer, "loops"), [5 * 10**9, 6 * 10**9, 5 * 10**9, 5 * 10**9, 0, 0, 0]
+    camera, stamps = CameraClient(peer, "loops"), [5 * 10**9, 9 * 10**9, 10 * 10**9, 5 * 10**9, 0, 0, 0]
     answers = [camera.detect(picture(BOX), stamp) for stamp in stamps]
     assert [answer.stamp_ns for answer in answers] == stamps and all(map(found_the_box, answers))
     assert answers[-1].timing.age_ms != answers[-1].timing.age_ms  # NaN, not fifty years
-    assert status(peer, "/loops/image_raw", lambda _, values: values["processed"] == "7")[1]["time_jumps"] == "2"
+    assert status(peer, "/loops/image_raw", lambda _, values: values["processed"] == "7")[1]["time_jumps"] == "1"
 
 
 def test_a_sideways_camera_is_turned_upright_and_its_boxes_stay_in_its_own_pixels(peer):

@@ -10,10 +10,13 @@ import blob_node
 import psutil
 import pytest
 from blob_node import FATAL_FAULT, FAULT, picture
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState
 from node_probes import PATIENCE, status
 
-from vrf_perception.ros.client import running_node
+from vrf_perception.ros.client import CameraClient, running_node
 from vrf_perception.ros.main import EXIT_BAD_CONFIGURATION, EXIT_FAULT
+from vrf_perception.ros.tools.peer import Peer
 from vrf_perception.ros.tools.process import NodeError, NodeProcess
 
 BOX = (10, 20, 50, 40, (0, 0, 255))
@@ -97,3 +100,38 @@ def test_a_node_does_not_outlive_the_program_that_started_it():
         node = psutil.Process(int(parent.stdout.readline()))
         parent.kill()
     assert psutil.wait_procs([node], PATIENCE)[1] == [] or node.status() == psutil.STATUS_ZOMBIE
+
+
+def test_inference_that_never_returns_ends_the_process_and_until_then_the_node_can_be_deactivated():
+    shorter = "from vrf_perception.ros.node import worker; worker.MIN_HANG_SECONDS = 4"
+    shorter += "; from vrf_perception.ros import main; main.GRACE_SECONDS = 0.5"
+    with running_node({"frame_timeout": 0.1}, command=blob_node.command_with(shorter)) as camera:
+        camera.detect(picture(BOX))
+        camera.send(picture(order=blob_node.HANG))
+        node = camera.peer.process
+        camera.peer.wait_for(lambda: "hanging" in node.output, "the hang")
+        request = ChangeState.Request(transition=Transition(id=Transition.TRANSITION_DEACTIVATE))
+        assert camera.peer.call(ChangeState, "/detector/change_state", request).success
+        assert node.process.wait(PATIENCE) == EXIT_FAULT and "the detector has hung" in node.output
+
+
+def test_a_hang_that_holds_the_gil_ends_the_process_too():
+    hang = "blob_node.BlobDetector.batch = lambda *_: __import__('ctypes').PyDLL(None).sleep(600)"
+    shorter = "from vrf_perception.ros import main; main.FROZEN_SECONDS = 3"
+    with running_node(command=blob_node.command_with(f"{hang}; {shorter}")) as camera:
+        camera.send(picture(BOX))
+        assert camera.peer.process.process.wait(PATIENCE) == EXIT_FAULT
+
+
+def test_one_cameras_failing_frames_pause_that_camera_and_do_not_keep_rebuilding_the_shared_detector():
+    with NodeProcess({"cameras": "good,bad"}, command=blob_node.COMMAND) as process, Peer(process) as peer:
+        good, bad = CameraClient(peer, "good"), CameraClient(peer, "bad")
+        bad.connect()
+        failures = []
+        for _ in range(4):
+            assert len(good.detect(picture(BOX)).detections) == 1
+            failures += [bad.detect(picture(order=FAULT)).timing.failure for _ in range(4)]
+        assert all("out of memory" in each for each in failures) and any("paused" in each for each in failures)
+        assert status(peer, "model")[1]["rebuilds"] == "1"
+        assert status(peer, "/bad/image_raw")[0].level != b"\x00"
+        assert peer.wait_for(lambda: bad.detect(picture(BOX)).detections, "the camera to be tried again", PATIENCE)

@@ -1,6 +1,5 @@
 """What the node publishes, and how its parameters change."""
 
-import sys
 import threading
 
 import blob_node
@@ -8,14 +7,15 @@ import pytest
 from blob_node import CLASSES, FINISH_BUILD, SLOW_TO_BUILD, picture
 from diagnostic_msgs.msg import DiagnosticStatus
 from node_probes import latched, parameter, status
-from rcl_interfaces.srv import DescribeParameters
+from rcl_interfaces.srv import DescribeParameters, GetParameters
 from rclpy.qos import ReliabilityPolicy
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray, LabelInfo, VisionInfo
 
+from vrf_perception.media.encodings import FrameDecoder
 from vrf_perception.ros.client import running_node
-from vrf_perception.ros.messages import decode_image, make_header
+from vrf_perception.ros.messages import make_header
 from vrf_perception.settings import ROWS
 
 FRAME = picture((10, 20, 50, 40, (102, 0, 255)), (70, 60, 100, 70, (0, 153, 0)))  # red or maybe blue; green
@@ -119,7 +119,7 @@ def test_the_debug_image_is_the_frame_with_boxes_and_its_header(camera):
     drawn = camera.peer.wait_for(lambda: images, "the debug image")[0]
     camera.peer.destroy(camera.peer.node.destroy_subscription, subscription)
     assert drawn.header == make_header(77, "down")
-    assert 0 < (decode_image(drawn) != FRAME).mean() < 0.5
+    assert 0 < (FrameDecoder().decode(drawn) != FRAME).mean() < 0.5
 
 
 def test_diagnostics_and_timing_give_rates_drops_age_and_stage_times(camera):
@@ -174,11 +174,29 @@ def test_standard_qos_overrides_apply_to_outputs_and_to_the_camera():
 
 
 def test_a_fault_in_tracking_is_reported_once_and_detections_go_on():
-    program = "import sys, blob_node, vrf_perception as v; del v.Tracker.update; sys.exit(blob_node.run())"
-    command = [sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path}; {program}"]
+    command = blob_node.command_with("import vrf_perception; del vrf_perception.Tracker.update")
     with running_node({"tracking": True}, command=command) as camera:
         camera.connect()
         camera.peer.node.create_timer(0.2, lambda: camera.send(FRAME))
         assert [len(camera.receive().detections) for _ in range(3)] == [2] * 3
         assert status(camera.peer, "/image_raw tracking", lambda one, _: "AttributeError" in one.message)
         assert camera.peer.process.output.count("tracking failed") == 1
+
+
+def test_a_frame_that_reaches_the_limit_of_objects_is_reported(camera):
+    crowd = [(x, y, x + 3, y + 2, (0, 0, 255)) for x in range(2, 152, 5) for y in range(2, 102, 5)]
+    camera.peer.set_parameters({"frame_timeout": 60})
+    camera.detect(picture(*crowd))
+    assert status(camera.peer, "/image_raw", lambda one, _: "limit of 500 objects" in one.message)[0].level == b"\x01"
+
+
+@pytest.mark.parametrize(("key", "warned"), [("detector", True), ("/uav1/detector", False), ("/**/detector", False)])
+def test_a_parameter_file_whose_key_lacks_the_namespace_is_pointed_out(tmp_path, key, warned):
+    (tmp_path / "mine.yaml").write_text(
+        f"{key}:\n  ros__parameters:\n    tiles: 2\nmavros:\n  ros__parameters: {{a: 1}}\n"
+    )
+    arguments = ["-r", "__ns:=/uav1", "--params-file", str(tmp_path / "mine.yaml")]
+    with running_node(arguments=arguments, command=blob_node.COMMAND) as camera:
+        request = GetParameters.Request(names=["tiles"])
+        (tiles,) = camera.peer.call(GetParameters, "/uav1/detector/get_parameters", request).values
+        assert (tiles.integer_value == 1) == ("was not applied" in camera.peer.process.output) == warned

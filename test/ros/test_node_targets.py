@@ -9,6 +9,7 @@ import itertools
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import ImageMarker, Marker, MarkerArray
 
 from vrf_msgs.msg import TargetArray
+from vrf_perception.media.drawing import short_id
 from vrf_perception.ros.client import CameraClient
 from vrf_perception.ros.messages import LATCHED_QOS, make_header, nanoseconds
 from vrf_perception.ros.tools.peer import Peer
@@ -108,19 +110,30 @@ def node(parameters, *arguments):
         assert "Traceback" not in process.output
 
 
-def test_tracks_have_ids_live_on_weak_boxes_and_restart_when_a_bag_loops_or_the_size_changes():
+def test_tracks_live_on_weak_boxes_outlast_a_late_stamp_and_restart_when_a_bag_loops():
     with node({"tracking": True}) as peer:
         camera, tracks, overlays = CameraClient(peer), [], []
         camera.listen(Detection2DArray, "tracks", lambda message: tracks.append(message))
         camera.listen(ImageMarker, "overlay", lambda message: overlays.append(message))
         weak = picture((104, 46, 116, 54, (0, 0, 50)), (10, 10, 20, 20, (0, 0, 50)))
-        frames = [(BLOB, 10), (weak, 11), (picture(), 12), (BLOB, 1), (BLOB[:100], 2)]
+        frames = [(BLOB, 50), (weak, 51), (picture(), 53), (BLOB, 52), (BLOB, 0), (BLOB, 55), (BLOB, 1)]
         answers = [camera.detect(bgr, step * STEP_NS) for bgr, step in frames]
-        peer.wait_for(lambda: len(tracks) == len(overlays) == 5, "tracks", PATIENCE)
-    assert [len(answer.detections) for answer in answers] == [1, 0, 0, 1, 1]
-    assert [[each.id for each in array.detections] for array in tracks] == [["1"], ["1"], [], ["2"], ["3"]]
+        peer.wait_for(lambda: len(tracks) == len(overlays) == 7, "tracks", PATIENCE)
+    assert [len(answer.detections) for answer in answers] == [1, 0, 0, 1, 1, 1, 1]
+    labels = [[short_id(int(each.id)) for each in array.detections] for array in tracks]
+    assert labels == [[1], [1], [], [1], [1], [1], [2]]
     assert [array.header for array in tracks] == [answer.timing.header for answer in answers]
-    assert [len(overlay.points) for overlay in overlays] == [8, 8, 0, 8, 8]
+    assert [len(overlay.points) for overlay in overlays] == [8, 8, 0, 8, 8, 8, 8]
+
+
+def test_an_identity_never_names_another_object_after_a_restart_or_in_another_camera():
+    identities = []
+    for _ in range(2):
+        with node({"tracking": True, "cameras": "a,b"}) as peer:
+            for bench in (Bench(peer, "a"), Bench(peer, "b")):
+                tracks = bench.collect(Detection2DArray, "tracks")
+                identities.append(int(bench.until(tracks.copy, "tracks")[0].detections[0].id))
+    assert len(set(identities)) == 4 and {short_id(each) for each in identities} == {1}
 
 
 def test_the_mavros_preset_places_a_target_in_every_output_and_the_example_follows_it():
@@ -133,6 +146,7 @@ def test_the_mavros_preset_places_a_target_in_every_output_and_the_example_follo
         (target,) = array.targets
         assert (array.header.frame_id, array.unplaced, target.class_id, target.has_fix) == ("map", 0, "red", False)
         assert place(target) == (1030, 2010, 0)
+        assert bench.diagnosis("without latitude and longitude: nothing publishes /mavros/global").level == b"\x01"
 
         def fix(stamp_ns):
             message = NavSatFix(
@@ -148,7 +162,7 @@ def test_the_mavros_preset_places_a_target_in_every_output_and_the_example_follo
         (box,) = boxes[-1].detections
         assert (box.id, place(box.bbox.center)) == (str(target.id), (1030, 2010, 0.5))
         assert markers[-1].markers[0].action == Marker.DELETEALL
-        assert markers[-1].markers[-1].text == f"red#{target.id}"
+        assert markers[-1].markers[-1].text == f"red#{short_id(target.id)}"
 
         command = [
             sys.executable,
@@ -180,6 +194,10 @@ def test_each_missing_or_bad_input_gives_no_position_and_a_diagnostic():
         bench.feeds["pose"] = pose
         refused("not calibrated")
         bench.feeds["camera_info"] = lambda _: CameraInfo(width=320, height=240, k=INFO.k)
+        refused("probably made at another image size")
+        bench.feeds["camera_info"] = lambda _: CameraInfo(
+            width=320, height=240, k=[200.0, 0.0, 160.0, 0.0, 200.0, 120.0, 0.0, 0.0, 1.0]
+        )
         refused("calibration is for 320x240, but frames are 160x120")
         bench.feeds["camera_info"] = lambda _: INFO
         bench.target()
@@ -241,3 +259,24 @@ def test_two_cameras_share_the_vehicle_and_have_their_own_gimbals():
                 ),
             }
             assert place(bench.target().targets[0]) == expected
+
+
+def test_zero_stamps_are_placed_by_their_arrival_a_frozen_one_is_not_and_a_live_rotation_is_checked():
+    with node(
+        {"geolocation": True, "pose_topic": "pose", "camera_mount": [0, 0, 0, 0, 70, 0], "pose_timeout": 2}
+    ) as peer:
+        bench = Bench(peer)
+
+        def frame(stamp_ns):
+            bench.publish("camera_info", INFO)
+            bench.publish("pose", pose(time.time_ns()))
+            return bench.camera.detect(BLOB, stamp_ns)
+
+        assert peer.wait_for(lambda: frame(0) and bench.targets, "targets", PATIENCE)[0].targets
+        frozen = time.time_ns()
+        peer.wait_for(lambda: frame(frozen) and "stamp does not advance" in peer.process.output, "a refusal", PATIENCE)
+        assert (
+            status(peer, "/image_raw geolocation", lambda one, _: "does not advance" in one.message)[0].level == b"\x02"
+        )
+        assert [nanoseconds(array.header.stamp) for array in bench.targets].count(frozen) <= 1
+        assert "rolled by 180" in peer.set_parameters({"rotation": 180}).reason

@@ -11,6 +11,11 @@ import numpy as np
 from vrf_perception.geo.pose import CannotLocate
 
 _COEFFICIENTS = {"plumb_bob": (4, 5, 8, 12, 14), "rational_polynomial": (8, 12, 14)}  # how many each model may have
+# A real principal point is within a few percent of the centre. Offsets are shares of the image's side.
+_MAX_OFFSET = 0.12
+_MAX_SHARED_OFFSET = 0.07  # on both axes in one direction, which is what intrinsics of another image size give
+_MIN_FOCAL = 0.1  # as a share of the longer side: a field of view of 157°. Less is a focal length in millimetres.
+_MAX_ASPECT = 2.1  # of fx to fy; 2 is a sensor that is binned along one axis
 _ROUND_TRIP = 0.5  # px: the largest reprojection error of an undistorted point
 _UNTIL_EXACT = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-3)
 
@@ -32,6 +37,12 @@ class Camera:
     fisheye: bool = False
     rectification: np.ndarray = field(default_factory=lambda: np.eye(3))
 
+    def __post_init__(self) -> None:
+        if not np.array_equal(np.tril(self.matrix, -1), np.zeros((3, 3))) or self.matrix[2][2] != 1:
+            raise CannotLocate("the calibration's matrix is not of the form [fx 0 cx; 0 fy cy; 0 0 1]")
+        if not np.allclose(self.rectification @ self.rectification.T, np.eye(3), atol=1e-2):
+            raise CannotLocate("the calibration's rectification, r, is not a rotation")
+
     @classmethod
     def from_camera_info(cls, info: Any, rectified: bool = False) -> Camera:
         """Reads a sensor_msgs/CameraInfo, with its binning and region of interest."""
@@ -39,6 +50,7 @@ class Camera:
         distortion, rectification = np.array(info.d, float), np.reshape(info.r, (3, 3))
         if not (np.isfinite(matrix).all() and np.isfinite(distortion).all() and min(matrix[0, 0], matrix[1, 1]) > 1):
             raise CannotLocate("the camera is not calibrated: its CameraInfo has no focal length")
+        _check_plausible(matrix, info.width, info.height)
         model = info.distortion_model
         fisheye = model in ("equidistant", "fisheye") and not rectified
         if rectified or not distortion.any():
@@ -81,3 +93,16 @@ class Camera:
         undistort: Any = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)
         flat = undistort(pixels, self.matrix, self.distortion, R=np.eye(3), P=np.eye(3), criteria=_UNTIL_EXACT)
         return flat.reshape(pixels.shape)
+
+
+def _check_plausible(matrix: np.ndarray, width: int, height: int) -> None:
+    """Refuses intrinsics that no camera of this size has. The size is the sensor's, before binning and cropping."""
+    if not (width and height):
+        raise CannotLocate("the calibration has no image size")
+    (fx, fy), (cx, cy) = matrix.diagonal()[:2], matrix[:2, 2]
+    offsets = np.array([cx / width, cy / height]) - 0.5
+    if np.abs(offsets).max() > _MAX_OFFSET or max(offsets.min(), -offsets.max()) > _MAX_SHARED_OFFSET:
+        where = f"({cx:.0f}, {cy:.0f}) is far from the centre of {width}x{height}"
+        raise CannotLocate(f"the calibration's principal point {where}: it was probably made at another image size")
+    if min(fx, fy) < _MIN_FOCAL * max(width, height) or max(fx / fy, fy / fx) > _MAX_ASPECT:
+        raise CannotLocate(f"the calibration's focal lengths, {fx:g} and {fy:g}, cannot be pixels of {width}x{height}")

@@ -12,6 +12,7 @@ import numpy as np
 from vrf_perception.detections import Detections
 from vrf_perception.geo.camera import Camera
 from vrf_perception.geo.geodesy import Anchor
+from vrf_perception.geo.history import MAX_DISTANCE
 from vrf_perception.geo.pose import CannotLocate, Pose, cross_matrix
 from vrf_perception.geo.velocity import VelocityFilter
 from vrf_perception.settings import ROWS
@@ -76,14 +77,28 @@ class Locator:
     def __init__(self, class_names: Sequence[str], min_depression: float = 10.0) -> None:
         self._heights = np.array([HEIGHTS.get(name.lower(), UNKNOWN_HEIGHT) for name in class_names])
         self._min_depression = np.radians(ROWS["min_depression"].parse(min_depression))
-        self._velocities = VelocityFilter()
+        self._velocities, self._resets = VelocityFilter(), 0
 
     def locate(
-        self, tracks: Detections, stamp: float, camera: Camera, pose: Pose, ground: Ground, anchor: Anchor | None = None
+        self,
+        tracks: Detections,
+        stamp: float,
+        camera: Camera,
+        pose: Pose,
+        ground: Ground,
+        anchor: Anchor | None = None,
+        on_time: bool = True,
     ) -> Targets:
-        """`pose` is the optical frame's. Objects too near the horizon are left out; velocities need `track_id`."""
+        """Takes the parts of a `Viewpoint`. Objects too near the horizon are left out; velocities need `track_id`."""
+        if not (
+            np.abs(pose.position).max() < MAX_DISTANCE and np.isfinite(pose.rotation.sum() + pose.covariance.sum())
+        ):
+            raise CannotLocate("the pose is not finite, or is impossibly far from the origin")
         if not pose.position[2] > ground.height:
             raise CannotLocate(f"the camera (z = {pose.position[2]:.1f}) is not above the ground ({ground.height:.1f})")
+        if pose.resets != self._resets:
+            self._velocities.restart()
+            self._resets = pose.resets
         xyxy = tracks.xyxy.astype(float)
         middles = (xyxy[:, :2] + xyxy[:, 2:]) / 2
         steps = np.array([[0, 0], [1, 0], [0, 1]])
@@ -108,7 +123,7 @@ class Locator:
         named = tracks.track_id is not None
         ids = np.arange(len(tracks)) if tracks.track_id is None else tracks.track_id
         velocities[:, :2], velocity_covariances[:, :2, :2] = self._velocities.update(
-            ids, stamp, positions[:, :2], by_box[:, :2, :2], by_pose[:, :2, :2], trusted & named
+            ids, stamp, positions[:, :2], by_box[:, :2, :2], by_pose[:, :2, :2], trusted & named & on_time
         )
         footprint = ((xyxy[:, 2:] - xyxy[:, :2]) * np.linalg.norm(per_pixel, axis=1)).max(1)
         sizes = np.column_stack([footprint, footprint, heights])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -21,11 +21,13 @@ class Pose:
 
     Attributes:
         covariance: [6, 6] of the position, then of small turns about the parent's axes in radians, as in ROS.
+        resets: changes whenever the pose's source has jumped. Two poses with different values cannot be compared.
     """
 
     position: np.ndarray = field(default_factory=lambda: np.zeros(3))
     rotation: np.ndarray = field(default_factory=lambda: np.eye(3))
     covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))
+    resets: int = 0
 
     @classmethod
     def from_angles(cls, position: Sequence[float], roll: float = 0, pitch: float = 0, yaw: float = 0) -> Pose:
@@ -42,12 +44,16 @@ class Pose:
         own[:3, 3:] = -cross_matrix(lever)
         theirs[:3, :3] = theirs[3:, 3:] = self.rotation
         covariance = own @ self.covariance @ own.T + theirs @ child.covariance @ theirs.T
-        return Pose(self.position + lever, self.rotation @ child.rotation, covariance)
+        return Pose(self.position + lever, self.rotation @ child.rotation, covariance, self.resets + child.resets)
+
+    def widened(self, covariance: np.ndarray) -> Pose:
+        """The same pose with a further, independent error."""
+        return replace(self, covariance=self.covariance + covariance)
 
     def inverse(self) -> Pose:
         back = self.rotation.T
         jacobian = np.block([[back, back @ cross_matrix(self.position)], [np.zeros((3, 3)), back]])
-        return Pose(-back @ self.position, back, jacobian @ self.covariance @ jacobian.T)
+        return Pose(-back @ self.position, back, jacobian @ self.covariance @ jacobian.T, self.resets)
 
 
 def cross_matrix(vectors: np.ndarray) -> np.ndarray:

@@ -1,20 +1,27 @@
 """A camera on the vehicle: from telemetry to where each frame was taken."""
 
-import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from vrf_perception.geo.camera import Camera
 from vrf_perception.geo.geodesy import Anchor
 from vrf_perception.geo.history import PoseHistory
 from vrf_perception.geo.locator import Ground
-from vrf_perception.geo.pose import Pose
+from vrf_perception.geo.pose import CannotLocate, Pose
 from vrf_perception.geo.vehicle import Vehicle
 from vrf_perception.settings import MOUNT_REFERENCES, choose
+from vrf_perception.stamps import JUMP_SECONDS, StampLag, Step
 
 OPTICAL = Pose(rotation=np.array([[0.0, 0.0, 1.0], [-1.0, 0.0, 0.0], [0.0, -1.0, 0.0]]))  # in forward, left, up
+
+ARRIVAL_STD = 0.1  # s from exposure to arrival, for a frame without a stamp: a usual driver's delay
+RATE_SECONDS = 0.02  # over which the camera's motion is measured, to turn an error in time into one in its pose
+MAX_RISE = 0.35  # sine of the angle above the body's horizon to which a drone's camera may look
+MAX_ROLL = 0.7  # sine of the angle by which an upright picture's rows may be tilted from the body's horizon
 
 _FLIP = np.diag([1.0, -1.0, -1.0])  # between forward, right, down and forward, left, up
 _ENU_FROM_NED = np.array([[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, -1.0]])
@@ -22,12 +29,20 @@ _YAW_LOCK, _YAW_IN_VEHICLE_FRAME, _YAW_IN_EARTH_FRAME = 16, 32, 64  # MAVLink's 
 
 
 class Viewpoint(NamedTuple):
-    """All that is needed to place one frame's objects. `pose` is that of the camera's optical frame in the world."""
+    """All that is needed to place one frame's objects. `pose` is that of the camera's optical frame in the world.
+
+    Attributes:
+        stamp: when the frame was taken, if that differs from its own stamp.
+        on_time: false while that time is in doubt. Positions are then not used to measure motion.
+    """
 
     camera: Camera
     pose: Pose
     ground: Ground = Ground()
     anchor: Anchor | None = None
+    world_frame: str = "map"
+    stamp: float | None = None
+    on_time: bool = True
 
 
 class CameraRig:
@@ -38,36 +53,91 @@ class CameraRig:
     """
 
     def __init__(self, vehicle: Vehicle, camera: int = 0, rectified: bool = False) -> None:
-        self.vehicle, self._rectified = vehicle, rectified
+        self.vehicle, self._camera, self._rectified = vehicle, camera, rectified
+        self._lag = StampLag()
+        self._latest = (0.0, 0)  # the stamp and the pose's `resets` of the newest frame
         self.calibration: Any = None
         numbers, self._reference = vehicle.settings.mount_of(camera)
         self._mount = Pose.from_angles(numbers[:3], *numbers[3:]) if numbers else None
-        self._lock = threading.Lock()
         self._attitudes, self._mavlink = PoseHistory("gimbal attitude"), False
 
     def add_gimbal_attitude(self, stamp: float, xyzw: Sequence[float], mavlink_flags: int | None = None) -> None:
         """With `mavlink_flags`, the attitude is in MAVLink's axes, and the flags say what it is relative to."""
-        with self._lock:
+        with self.vehicle.lock:
             self._mavlink = mavlink_flags is not None
             if mavlink_flags is not None and (reference := mavlink_gimbal_reference(mavlink_flags)) != self._reference:
                 self._reference, self._attitudes = reference, PoseHistory(self._attitudes.name)
             self._attitudes.add_pose(stamp, (0, 0, 0), xyzw)
 
-    def viewpoint(self, stamp: float, frame_id: str = "") -> Viewpoint:
-        """Raises `CannotLocate` if an input is missing, stale or unusable."""
+    def viewpoint(self, stamp: float, frame_id: str = "", arrival: float | None = None) -> Viewpoint:
+        """Call it once for each frame, in order. Raises `CannotLocate` if an input is missing, stale or unusable.
+
+        Args:
+            arrival: when the frame arrived, on the poses' clock. It stands in for a stamp that was left at zero.
+        """
         camera, vehicle = self.calibration, self.vehicle
-        if not isinstance(camera, Camera):
-            camera = Camera.from_camera_info(camera, self._rectified)
-        return Viewpoint(camera, self._pose(stamp, frame_id), vehicle.ground(stamp), vehicle.anchor(stamp))
+        with vehicle.lock:
+            stamp, stamp_std = self._exposure_time(stamp, arrival)
+            if not isinstance(camera, Camera):
+                camera = Camera.from_camera_info(camera, self._rectified)
+            pose = self._pose(stamp, frame_id)
+            if stamp_std and stamp < self._latest[0] and pose.resets != self._latest[1]:
+                raise CannotLocate("the frame's stamp steps back to before a jump of the pose")
+            self._latest = max(self._latest, (stamp, pose.resets)) if stamp_std else (stamp, pose.resets)
+            if stamp_std:
+                earlier = self._pose(stamp - RATE_SECONDS, frame_id)
+                turn = Rotation.from_matrix(pose.rotation @ earlier.rotation.T).as_rotvec()
+                error = np.append(pose.position - earlier.position, turn) * stamp_std / RATE_SECONDS
+                pose = pose.widened(np.outer(error, error))
+            on_time = stamp_std <= ARRIVAL_STD
+            return Viewpoint(
+                camera, pose, vehicle.ground(stamp), vehicle.anchor(stamp), vehicle.world_frame, stamp, on_time
+            )
+
+    def _exposure_time(self, stamp: float, arrival: float | None) -> tuple[float, float]:
+        """When the frame was taken, and the standard deviation of that."""
+        if arrival and not stamp:
+            self._lag.skip()
+            return arrival, ARRIVAL_STD
+        step, lag = self._lag.advance(stamp, arrival)
+        if step is Step.FROZEN:
+            raise CannotLocate("the camera's stamp does not advance, so the time of the frame is unknown")
+        if step is Step.RESTART or (lag > JUMP_SECONDS and self._has_pose(stamp + lag / 2)):
+            raise CannotLocate(f"the camera's stamps jumped back by {lag:.1f} s, and the poses' have not followed")
+        if lag > JUMP_SECONDS and not self._has_pose(stamp + JUMP_SECONDS / 2):
+            self._lag.accept()  # time started again for the poses too, as when a bag loops
+            return stamp, 0.0
+        return stamp, lag
+
+    def _has_pose(self, stamp: float) -> bool:
+        try:
+            self.vehicle.pose(stamp)
+        except CannotLocate:
+            return False
+        return True
+
+    def _mount_from_tf(self, frame_id: str, stamp: float) -> Pose:
+        """Drivers often stamp images with `camera_link`, whose axes are a body's. Its direction gives that away."""
+        mount = self.vehicle.mount(frame_id, stamp)
+        right, down, forward = mount.rotation[2]  # how much each optical axis would point up
+        if self.vehicle.settings.rotation_of(self._camera) % 180:
+            plausible = abs(down) < MAX_ROLL and forward < -MAX_RISE
+        else:
+            plausible = abs(right) < MAX_ROLL and forward < MAX_RISE
+        if not plausible and "optical" not in frame_id:
+            cure = "stamp images with the camera's optical frame, or set camera_mount"
+            raise CannotLocate(
+                f"{frame_id!r} is not an optical frame, with z along the view and x to the right: {cure}"
+            )
+        return mount
 
     def _pose(self, stamp: float, frame_id: str) -> Pose:
         body, settings = self.vehicle.pose(stamp), self.vehicle.settings
         if settings.gimbal_topic is None:
             if self._mount is None:
-                return body @ self.vehicle.mount(frame_id, stamp)
+                return body @ self._mount_from_tf(frame_id, stamp)
             return camera_pose(body, self._mount, self._reference)
-        with self._lock:
-            gimbal, reference = self._attitudes.at(stamp, settings.pose_timeout), self._reference
+        gimbal, reference = self._attitudes.at(stamp, settings.pose_timeout), self._reference
         mount = self._mount or Pose()
         rotation = from_mavlink_axes(gimbal.rotation, reference) if self._mavlink else gimbal.rotation
         return camera_pose(body, Pose(mount.position, rotation @ mount.rotation, gimbal.covariance), reference)
@@ -87,7 +157,7 @@ def camera_pose(body: Pose, mount: Pose, reference: str = "body") -> Pose:
         return body @ mount @ OPTICAL
     heading = np.arctan2(body.rotation[1, 0], body.rotation[0, 0]) if reference == "horizon" else 0.0
     pivot = body @ Pose(mount.position)
-    level = Pose(pivot.position, Pose.from_angles((0, 0, 0), yaw=np.degrees(heading)).rotation, pivot.covariance)
+    level = replace(pivot, rotation=Pose.from_angles((0, 0, 0), yaw=np.degrees(heading)).rotation)
     return level @ Pose(rotation=mount.rotation, covariance=mount.covariance) @ OPTICAL
 
 

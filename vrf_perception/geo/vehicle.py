@@ -9,7 +9,7 @@ import numpy as np
 
 from vrf_perception.geo.frames import FrameTree
 from vrf_perception.geo.geodesy import Anchor
-from vrf_perception.geo.history import History, PoseHistory
+from vrf_perception.geo.history import History, PoseHistory, T
 from vrf_perception.geo.locator import Ground
 from vrf_perception.geo.pose import CannotLocate, Pose
 from vrf_perception.settings import Settings
@@ -17,6 +17,8 @@ from vrf_perception.settings import Settings
 FIX_TIMEOUT = 2.0  # s; receivers report at 1 Hz or more, so this allows one missed fix
 RANGE_TIMEOUT = 1.0  # s; the ground below changes as the vehicle moves
 RANGE_READINGS = 5  # the median of this many ignores a car below or one bad echo
+UNKNOWN_VARIANCE = 99999.0  # MAVROS's word for it
+MAX_ANGLE_VARIANCE = (2 * math.pi) ** 2  # rad²; a larger one means nothing as an angle, so it too stands for unknown
 MIN_COS_TILT = math.cos(math.radians(45))  # at a greater tilt, a range says little about the ground below
 
 
@@ -25,16 +27,21 @@ class Vehicle:
 
     Attributes:
         settings: may be replaced at any time.
-        world_frame: the name of the frame that poses are in.
+        lock: hold it to make several lookups in the same readings.
     """
 
     def __init__(self, settings: Settings, namespace: str = "") -> None:
         self.settings, self._namespace = settings, namespace.strip("/")
-        self.world_frame, self._child_frame = settings.world_frame, ""
-        self._lock = threading.RLock()
+        self._pose_frame = self._child_frame = ""
+        self.lock = threading.RLock()
         self._frames, self._poses = FrameTree(), PoseHistory("pose")
         self._ranges: History[float] = History("valid range")
         self._fixes: History[tuple[float, float, float]] = History("fix")
+
+    @property
+    def world_frame(self) -> str:
+        """The name of the frame that `pose` answers in."""
+        return self.settings.world_frame or self._pose_frame or "map"
 
     def add_pose(
         self,
@@ -44,32 +51,33 @@ class Vehicle:
         covariance: np.ndarray | None = None,
         frame: str = "",
         child_frame: str = "",
+        reset: bool = False,
     ) -> None:
-        """The body in the east-north-up world `frame`. A variance of 0, -1 or NaN means unknown."""
-        if covariance is not None:
-            known = np.isfinite(covariance).all(1) & (covariance.diagonal() > 0)
-            covariance = np.where(np.outer(known, known), covariance, 0)
-        with self._lock:
-            if (frame := frame or self.settings.world_frame) != self.world_frame:
-                self.world_frame, self._poses = frame, PoseHistory("pose")
-            self._child_frame = child_frame
-            self._poses.add_pose(stamp, position, xyzw, covariance)
+        """The body in the east-north-up world `frame`. `reset` says that the estimator has just jumped."""
+        frame = frame.lstrip("/")
+        if frame in (child_frame, self.settings.body_frame) or frame.rpartition("/")[2] == "base_link":
+            frame = ""  # ArduPilot puts the body's name there
+        with self.lock:
+            if frame != self._pose_frame:
+                self._poses.restart()
+            self._pose_frame, self._child_frame = frame, child_frame
+            self._poses.add_pose(stamp, position, xyzw, _known_part(covariance), reset)
 
     def add_transform(
         self, parent: str, child: str, stamp: float | None, position: Sequence[float], xyzw: Sequence[float]
     ) -> None:
         """One link of TF. A static link has no stamp."""
-        with self._lock:
+        with self.lock:
             self._frames.add(parent, child, stamp, position, xyzw)
 
     def add_range(self, stamp: float, distance: float) -> None:
         """Metres to the ground along the body's downward axis."""
-        with self._lock:
+        with self.lock:
             self._ranges.add(stamp, distance)
 
     def add_fix(self, stamp: float, latitude: float, longitude: float, altitude: float) -> None:
         if abs(latitude) <= 90 and abs(longitude) <= 360 and (latitude or longitude):  # (0, 0) is a receiver's blank
-            with self._lock:
+            with self.lock:
                 self._fixes.add(stamp, (latitude, longitude, altitude))
 
     def pose(self, stamp: float) -> Pose:
@@ -77,48 +85,68 @@ class Vehicle:
         settings = self.settings
         angles = np.radians([settings.tilt_std, settings.tilt_std, settings.heading_std])
         assumed = np.square([*[settings.position_std] * 3, *angles])
-        with self._lock:
-            if self._poses.is_empty and settings.pose_topic is None:
-                pose = self._frames.lookup(self.world_frame, self._body_frame(), stamp, settings.pose_timeout)
-            else:
-                pose = self._poses.at(stamp, settings.pose_timeout)
-                ((_, (_, _, stated)),) = self._poses.near(stamp, settings.pose_timeout)
-                assumed = assumed if stated is None else assumed * (stated.diagonal() == 0)
-        return Pose(pose.position, pose.rotation, pose.covariance + np.diag(assumed))
+        timeout, world = settings.pose_timeout, self.world_frame
+        with self.lock:
+            body = self._body_frame()
+            if not self._poses and settings.pose_topic is None:
+                return self._frames.lookup(world, body, stamp, timeout, body).widened(np.diag(assumed))
+            pose, stated = self._poses.at(stamp, timeout), self._poses.near(stamp, timeout)[0][1].covariance
+            pose = pose.widened(np.diag(assumed if stated is None else assumed * (stated.diagonal() == 0)))
+            if self._pose_frame != world and self._pose_frame in self._frames and world in self._frames:
+                return self._frames.lookup(world, self._pose_frame, stamp, timeout, body) @ pose
+        return pose
 
     def mount(self, frame_id: str, stamp: float) -> Pose:
-        """The camera's optical frame on the body, from TF."""
-        if frame_id.lstrip("/") == "base_link":
-            raise CannotLocate("the image's frame_id is base_link, not an optical frame: set camera_mount")
+        """The frame of that name on the body, from TF."""
         try:
-            with self._lock:
+            with self.lock:
                 return self._frames.lookup(self._body_frame(), frame_id, stamp, self.settings.pose_timeout)
         except CannotLocate as problem:
             raise CannotLocate(f"the camera's mount is unknown ({problem}): publish it, or set camera_mount") from None
 
     def ground(self, stamp: float) -> Ground:
-        settings, heights = self.settings, []
-        if settings.range_topic is None:
-            return Ground(settings.ground_height, settings.ground_std)
-        with self._lock:
-            for taken, distance in self._ranges.near(stamp, RANGE_TIMEOUT, RANGE_READINGS):
-                with contextlib.suppress(CannotLocate):
-                    body = self.pose(taken)
-                    if body.rotation[2, 2] > MIN_COS_TILT:
-                        heights.append(body.position[2] - distance * body.rotation[2, 2])
-        if not heights:
+        settings = self.settings
+        with self.lock:
+            if settings.range_topic is None:
+                # A vertical reset either corrects the altitude or moves the whole frame, ground and all.
+                climb = self._poses.near(stamp, math.inf)[0][1].climb if self._poses else 0.0
+                return Ground(settings.ground_height, math.hypot(settings.ground_std, climb))
+            readings = self._with_poses(self._ranges.near(stamp, RANGE_TIMEOUT, RANGE_READINGS), stamp)
+        level = [(body, distance) for body, distance in readings if body.rotation[2, 2] > MIN_COS_TILT]
+        if not level:
             raise CannotLocate("no recent range was taken with the vehicle's pose known and near level")
+        heights = [body.position[2] - distance * body.rotation[2, 2] for body, distance in level]
         return Ground(float(np.median(heights)), settings.ground_std, measured=True)
 
     def anchor(self, stamp: float) -> Anchor | None:
         """Where the world frame is on Earth, if there is a recent fix."""
-        with self._lock, contextlib.suppress(CannotLocate):
-            for taken, fix in self._fixes.near(stamp, FIX_TIMEOUT, 3):
-                with contextlib.suppress(CannotLocate):
-                    return Anchor(self.pose(taken).position, *fix)
+        with self.lock, contextlib.suppress(CannotLocate):
+            for reading in self._fixes.near(stamp, FIX_TIMEOUT, 3):
+                for body, fix in self._with_poses([reading], stamp):
+                    return Anchor(body.position, *fix)
         return None
+
+    def _with_poses(self, readings: list[tuple[float, T]], stamp: float) -> list[tuple[Pose, T]]:
+        """Readings with the pose at their time, less those without one and those across a reset from `stamp`."""
+        resets, paired = self.pose(stamp).resets, []
+        for taken, reading in readings:
+            with contextlib.suppress(CannotLocate):
+                if (body := self.pose(taken)).resets == resets:
+                    paired.append((body, reading))
+        return paired
 
     def _body_frame(self) -> str:
         """Stacks that fly several vehicles put each one's frames in its namespace."""
         own = f"{self._namespace}/base_link"
         return self.settings.body_frame or self._child_frame or (own if own in self._frames else "base_link")
+
+
+def _known_part(covariance: np.ndarray | None) -> np.ndarray | None:
+    """The covariance with zeros for each axis that it marks as unknown: by 0, -1, NaN or a placeholder."""
+    if covariance is None:
+        return None
+    variances = covariance.diagonal()
+    known = np.isfinite(variances) & (variances > 0) & (variances != UNKNOWN_VARIANCE)
+    known[3:] &= variances[3:] < MAX_ANGLE_VARIANCE
+    part = np.where(np.outer(known, known) & np.isfinite(covariance), covariance, 0)
+    return part if np.linalg.eigvalsh(part)[0] > -1e-9 else np.diag(part.diagonal())  # impossible correlations go

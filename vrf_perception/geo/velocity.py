@@ -8,16 +8,30 @@ The state is x = (east, north, their rates), and a measurement z is one frame's 
 R is the box's covariance plus a share of the pose's. Most of a pose's error is a slow drift, which hardly disturbs a
 velocity, so counting all of it as noise would make new targets read too slow for seconds. The share that is white
 noise is therefore adapted, from the normalised innovation squared (NIS) yᵀ S⁻¹ y of all targets.
+
+A target whose NIS is beyond the gate did not move as any vehicle can, so its filter starts again. If most targets jump
+together, it is the pose that has jumped, and all filters start again.
 """
+
+import math
 
 import numpy as np
 
-INITIAL_SPEED_STD = 10.0  # m/s before the second sighting: town traffic
+from vrf_perception.stamps import JUMP_SECONDS
+
+INITIAL_SPEED_STD = 12.0  # m/s before the second sighting; motorway traffic is within three of these
 SLOW_SPEED_STD = 1.2  # m/s: the same for objects that are parked or on foot
 SLOW_PRIOR_ODDS = 2.0  # two in three objects are of that kind
 PROCESS_NOISE = 0.7  # q, in m/s per √s: how fast a vehicle's velocity wanders
-FORGET_SECONDS = 5.0  # after this long unseen, an old velocity says nothing
+# A track that has gone unmeasured may have passed to a neighbouring object, so its old velocity is soon in doubt.
+FORGET_SECONDS = 0.55  # after this, or after two missed frames if that is longer, its filter starts again
+SWAP_RATE = 0.5  # per second unmeasured: the chance that the velocity is another object's
+NEIGHBOUR_DISTANCE = 2.0  # m; a prediction that is less sure than this cannot tell an object from the next
+FIRST_STEP_SWAP = 0.1  # the same chance at a track's second sighting, which no prediction could check
+MAX_INTERVAL = 5.0  # s; between frames farther apart, an object may have gone anywhere
 DRIFT_SECONDS = 5.0  # a pose's error may change entirely in this time, which adds to the velocity's covariance
+GATE = 16.0  # NIS of one target: four standard deviations
+SHARED_GATE = 9.0  # median NIS of all targets: three
 NOISE_SHARE_LIMITS = (0.01, 1.0)  # of the pose's covariance
 NOISE_MARGIN = 3.0  # the share settles where the median NIS is a third of its expectation, to err on the safe side
 NOISE_LEARNING_RATE = 0.25  # per frame
@@ -27,11 +41,16 @@ class VelocityFilter:
     """One filter for each identity, as rows of arrays."""
 
     def __init__(self) -> None:
+        self._noise_share = NOISE_SHARE_LIMITS[1]
+        self._stamp, self._intervals = -math.inf, (math.inf, math.inf)  # of the latest frames
+        self.restart()
+
+    def restart(self) -> None:
+        """Forgets every target, since positions from now on cannot be compared with earlier ones."""
         self._ids = np.zeros(0, np.int64)
         self._stamps = np.zeros(0)
         self._states = np.zeros((0, 4))
         self._covariances = np.zeros((0, 4, 4))
-        self._noise_share = NOISE_SHARE_LIMITS[1]
 
     def update(
         self,
@@ -48,53 +67,63 @@ class VelocityFilter:
         """
         noise = box_noise + self._noise_share * pose_noise
         states, covariances = np.zeros((len(ids), 4)), np.zeros((len(ids), 4, 4))
-        states[:, :2], covariances[:, :2, :2], covariances[:, 2:, 2:] = (
-            positions,
-            noise,
-            INITIAL_SPEED_STD**2 * np.eye(2),
-        )
-        recent = np.flatnonzero((self._stamps <= stamp) & (self._stamps > stamp - FORGET_SECONDS))
+        states[:, :2], covariances[:, :2, :2] = positions, noise
+        covariances[:, 2:, 2:] = INITIAL_SPEED_STD**2 * np.eye(2)
+        ages = stamp - self._stamps
+        interval = self._frame_interval(stamp)
+        memory = min(max(FORGET_SECONDS, 3.5 * interval), MAX_INTERVAL)
+        recent = np.flatnonzero((ages >= -JUMP_SECONDS) & (ages < memory))
         _, rows, known = np.intersect1d(ids, self._ids[recent], return_indices=True)
-        known = recent[known]
+        known, trusted = recent[known], trusted.copy()
+        trusted[rows] &= ages[known] > 0  # a late or frozen stamp does not say how long the target took
 
-        state, covariance = _predict(self._states[known], self._covariances[known], stamp - self._stamps[known])
+        state, covariance = _predict(self._states[known], self._covariances[known], np.maximum(ages[known], 0))
         innovation = (positions[rows] - state[:, :2])[..., None]
         inverse_s = np.linalg.inv(covariance[:, :2, :2] + noise[rows])
-        gain = covariance[:, :, :2] @ inverse_s * trusted[rows, None, None]
-        states[rows] = state + (gain @ innovation)[..., 0]
-        covariances[rows] = covariance - gain @ covariance[:, :2]
-        if trusted[rows].any():
-            nis = np.median((innovation * (inverse_s @ innovation)).sum((1, 2))[trusted[rows]]) / 2  # per axis
-            share = self._noise_share * (1 + NOISE_LEARNING_RATE * (NOISE_MARGIN * nis - 1))
+        nis, measured = (innovation * (inverse_s @ innovation)).sum((1, 2)), trusted[rows]
+        kept = ~measured | (nis <= GATE)
+        if measured.any():
+            median = min(float(np.median(nis[measured])), GATE)
+            share = self._noise_share * (1 + NOISE_LEARNING_RATE * (NOISE_MARGIN * median / 2 - 1))
             self._noise_share = float(np.clip(share, *NOISE_SHARE_LIMITS))
+            if median > SHARED_GATE:
+                kept[:], recent = False, recent[:0]
+        gain = covariance[:, :, :2] @ inverse_s * measured[:, None, None]
+        states[rows[kept]] = (state + (gain @ innovation)[..., 0])[kept]
+        covariances[rows[kept]] = (covariance - gain @ covariance[:, :2])[kept]
+        unchecked = ~measured | ((ages[known] > 1.5 * interval) & (covariance[:, 0, 0] > NEIGHBOUR_DISTANCE**2))
+        first_step = measured & (covariance[:, 2, 2] >= INITIAL_SPEED_STD**2)
+        swapped = np.clip(SWAP_RATE * np.abs(ages[known]) * unchecked, FIRST_STEP_SWAP * first_step, 1) * kept
+        covariances[rows, 2:, 2:] += swapped[:, None, None] * INITIAL_SPEED_STD**2 * np.eye(2)
 
         others = recent[~np.isin(self._ids[recent], ids[trusted])]
         self._ids = np.concatenate([self._ids[others], ids[trusted]])
         self._stamps = np.concatenate([self._stamps[others], np.full(trusted.sum(), stamp)])
         self._states = np.concatenate([self._states[others], states[trusted]])
         self._covariances = np.concatenate([self._covariances[others], covariances[trusted]])
-        velocities, mixed = _favour_slow(states[:, 2:], covariances[:, 2:, 2:])
-        return velocities, mixed + pose_noise / DRIFT_SECONDS**2
+        velocities, widened = _favour_slow(states[:, 2:], covariances[:, 2:, 2:])
+        return velocities, widened + pose_noise / DRIFT_SECONDS**2
+
+    def _frame_interval(self, stamp: float) -> float:
+        """The shorter of the last two intervals, so that one pause is not taken for the frame rate."""
+        if stamp > self._stamp:
+            self._intervals = self._intervals[1], stamp - self._stamp
+        self._stamp = stamp
+        return min(self._intervals)
 
 
 def _favour_slow(velocities: np.ndarray, covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance under a prior that mixes slow objects with traffic.
+    """The mean under a prior that mixes slow objects with traffic, and the mean square error about it.
 
     A speed within its own noise shrinks towards zero, and a significant one is kept.
     """
     slow = SLOW_SPEED_STD**2 * np.eye(2)
     weight = np.linalg.inv(covariances + slow)
     scaled = (weight @ velocities[..., None])[..., 0]
-    odds = (
-        SLOW_PRIOR_ODDS
-        * INITIAL_SPEED_STD**2
-        * np.sqrt(np.linalg.det(weight))
-        * np.exp(-(scaled * velocities).sum(1) / 2)
-    )
-    chance = (odds / (1 + odds))[:, None, None]
-    pull = (velocities - SLOW_SPEED_STD**2 * scaled)[..., None]
-    change = slow @ weight @ covariances - covariances + (1 - chance) * pull @ pull.swapaxes(1, 2)
-    return velocities - (chance * pull)[..., 0], covariances + chance * change
+    likelihood = np.sqrt(np.linalg.det(weight)) * np.exp(-(scaled * velocities).sum(1) / 2)
+    odds = SLOW_PRIOR_ODDS * INITIAL_SPEED_STD**2 * likelihood
+    shift = (odds / (1 + odds))[:, None] * (velocities - SLOW_SPEED_STD**2 * scaled)
+    return velocities - shift, covariances + shift[:, :, None] * shift[:, None]
 
 
 def _predict(states: np.ndarray, covariances: np.ndarray, seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -102,6 +131,5 @@ def _predict(states: np.ndarray, covariances: np.ndarray, seconds: np.ndarray) -
     position, rate, coupling = np.diag([1, 1, 0, 0]), np.diag([0, 0, 1, 1]), np.eye(4, k=2)
     transition = np.eye(4) + seconds * coupling
     noise = seconds**3 / 3 * position + seconds**2 / 2 * (coupling + coupling.T) + seconds * rate
-    return (transition @ states[..., None])[..., 0], transition @ covariances @ transition.swapaxes(
-        1, 2
-    ) + PROCESS_NOISE**2 * noise
+    covariances = transition @ covariances @ transition.swapaxes(1, 2) + PROCESS_NOISE**2 * noise
+    return (transition @ states[..., None])[..., 0], covariances

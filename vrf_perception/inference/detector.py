@@ -76,7 +76,7 @@ class Detector:
         self._own_threshold = checkpoint.threshold
         self.threshold, self.classes = threshold, classes
         self.stage_ms = dict.fromkeys(("prepare", "network", "select"), 0.0)
-        self.max_detections, self._cap_reported = settings.MAX_DETECTIONS * self.tiles**2, False
+        self.max_detections, self._cap_reported = chosen.max_detections, False
 
         choices = rank_backends(backend, chosen.precision, target, cpu_only=target.type == "cpu" and not no_gpu)
         with _faults():

@@ -9,6 +9,7 @@ import numpy as np
 from vrf_perception.detections import Detections
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
+SHORT_IDS = 1_000_000
 Colour = tuple[int, int, int]
 
 
@@ -19,8 +20,8 @@ def class_colour(index: int) -> Colour:
 
 
 def short_id(track_id: int) -> int:
-    """The last six digits of a track's identity, for a label. The whole of it may have sixteen."""
-    return track_id % 1_000_000
+    """The last six digits of a track's identity, for a label. The whole of it may have fifteen."""
+    return track_id % SHORT_IDS
 
 
 def _zoom(bgr: np.ndarray) -> float:

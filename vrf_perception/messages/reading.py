@@ -59,7 +59,7 @@ class Boxes:
         if not all(self.ids):
             return None
         ids = [
-            int(i) if i.isdecimal() and len(i) < 10 else numbers.setdefault(i, 10**9 + len(numbers)) for i in self.ids
+            int(i) if i.isdecimal() and len(i) < 16 else numbers.setdefault(i, 10**15 + len(numbers)) for i in self.ids
         ]
         return np.array(ids, np.int64)
 

@@ -1,5 +1,6 @@
 """The `detector_node` executable."""
 
+import faulthandler
 import gc
 import logging
 import os
@@ -7,6 +8,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,8 @@ EXIT_FAULT = 1
 EXIT_BAD_CONFIGURATION = 2  # the launch file does not respawn after this
 EXIT_WITH_PARENT = "VRF_EXIT_WITH_STDIN"
 GRACE_SECONDS = 4.0  # launch follows SIGINT with SIGTERM after five
+WATCH_SECONDS = 0.5  # between the watchdog's looks at the node
+FROZEN_SECONDS = 60.0  # for which no Python thread may run; loading a model holds the GIL for a few seconds at most
 
 
 class _Exit:
@@ -119,7 +123,17 @@ def _run(node: Any, stop: _Exit) -> None:
 
     executor = DetectorExecutor()
     executor.add_node(node)
-    while stop.code is None and node.fault is None:
+    threading.Thread(target=_watch, args=(node, stop), name="watchdog", daemon=True).start()
+    while stop.code is None:
         executor.spin_once()  # the node's timers end each wait
-    if node.fault is not None:
-        node.get_logger().fatal(node.fault)
+
+
+def _watch(node: Any, stop: _Exit) -> None:
+    """The watchdog has a thread of its own, since the executor may be waiting for a worker that has hung."""
+    while stop.code is None and not (fault := node.fault):
+        # A library that hangs while holding the GIL stops this thread too. faulthandler's timer then exits with 1.
+        faulthandler.dump_traceback_later(FROZEN_SECONDS, exit=True)
+        time.sleep(WATCH_SECONDS)
+    if stop.code is None:
+        node.get_logger().fatal(fault)
+        stop.request(EXIT_FAULT)

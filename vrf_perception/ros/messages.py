@@ -1,15 +1,12 @@
 """Conversions between ROS messages and arrays, and the node's quality-of-service settings."""
 
 import array
-from typing import Any
 
 import numpy as np
 from builtin_interfaces.msg import Time
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import Header
-
-from vrf_perception.media.encodings import decode_compressed, decode_raw
 
 try:
     from rclpy.event_handler import PublisherEventCallbacks, SubscriptionEventCallbacks
@@ -29,18 +26,6 @@ def nanoseconds(stamp: Time) -> int:
     return stamp.sec * 10**9 + stamp.nanosec
 
 
-def seconds(message: Any) -> float:
-    return nanoseconds(message.header.stamp) / 1e9
-
-
-def xyz(vector: Any) -> tuple[float, ...]:
-    return vector.x, vector.y, vector.z
-
-
-def xyzw(quaternion: Any) -> tuple[float, ...]:
-    return quaternion.x, quaternion.y, quaternion.z, quaternion.w
-
-
 def make_header(stamp_ns: int, frame_id: str) -> Header:
     seconds, rest = divmod(int(stamp_ns), 10**9)
     return Header(stamp=Time(sec=seconds, nanosec=rest), frame_id=frame_id)
@@ -56,10 +41,3 @@ def byte_array(data: bytes | np.ndarray) -> "array.array[int]":
 def image_message(bgr: np.ndarray, header: Header) -> Image:
     height, width = bgr.shape[:2]
     return Image(header=header, height=height, width=width, encoding="bgr8", step=3 * width, data=byte_array(bgr))
-
-
-def decode_image(message: Image | CompressedImage) -> np.ndarray:
-    """The message's picture as BGR, or a `DataError`."""
-    if isinstance(message, CompressedImage):
-        return decode_compressed(message.data, message.format)
-    return decode_raw(message.data, message.encoding, message.width, message.height, message.step, message.is_bigendian)

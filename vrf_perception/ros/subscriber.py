@@ -1,12 +1,15 @@
 """Subscriptions that adapt to their publishers' message type and QoS, whichever end starts first."""
 
+import functools
 import importlib
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
-from vrf_perception.ros.messages import IMAGE_TYPES
+from vrf_perception.media.encodings import FrameDecoder
+from vrf_perception.ros.messages import IMAGE_TYPES, nanoseconds
 from vrf_perception.ros.topics import Topics
 from vrf_perception.ros.transport import SilentLosses, cure_for_loss
 
@@ -46,7 +49,7 @@ class Subscriber:
         self._publishers = {gid: offer for gid, offer in self._publishers.items() if gid in listed} | listed
         offers = list(self._publishers.values()) or self._without_publishers()
         # A node can take only one type from a topic. The newest publisher decides, as a crashed one stays listed.
-        wanted = set(offers[-1:])
+        wanted = {offer for offer in offers if offer[:2] == offers[-1][:2]}
         for offer in self.offers.keys() - wanted:
             self._topics.destroy(self.offers.pop(offer))
         for offer in wanted - self.offers.keys():
@@ -110,6 +113,8 @@ class ImageSubscriber(Subscriber):
         on_appear: Callable[[], None],
     ) -> None:
         super().__init__(topics, topic, list(IMAGE_TYPES), callback)
+        self.decode = FrameDecoder().decode
+        self._recent: deque[tuple[bool, int]] = deque(maxlen=8)  # the reliability and stamp of the last few frames
         self._on_lost = lambda event: on_lost(event.total_count_change)
         self._count_lost, self._on_appear, self._silent_losses = on_lost, on_appear, SilentLosses()
 
@@ -148,13 +153,26 @@ class ImageSubscriber(Subscriber):
         return [Offer(self.topic, self._types[0], reliable=True)]
 
     def _subscribe(self, offer: Offer, message_type: type) -> Any:
-        arguments = message_type, offer.topic, self._callback, _qos(offer, depth=1)
+        arguments = message_type, offer.topic, functools.partial(self._on_frame, offer.reliable), _qos(offer, depth=1)
         if self._publishers:
             self._topics.node.get_logger().info(f"listening to {offer}")
         try:
             return self._topics.subscription(*arguments, None if offer.reliable else self._on_lost)
         except RuntimeError:  # not every middleware reports lost messages
             return self._topics.subscription(*arguments)
+
+    def describe(self) -> str:
+        return ", ".join(map(str, self.offers))
+
+    def _on_frame(self, reliable: bool, message: Any) -> None:
+        """With publishers of both reliabilities there are two subscriptions, and a reliable frame arrives on both."""
+        if len(self.offers) > 1:
+            stamp = nanoseconds(message.header.stamp)
+            if (not reliable, stamp) in self._recent:
+                self._recent.remove((not reliable, stamp))
+                return
+            self._recent.append((reliable, stamp))
+        self._callback(message)
 
 
 def _qos(offer: Offer, depth: int) -> QoSProfile:

@@ -20,6 +20,10 @@ class Topics:
         self.node, self._namespace = node, namespace
         self._destructors: dict[Any, Callable[[Any], Any]] = {}
 
+    def now(self) -> float:
+        """The node's time in seconds, which may be simulated."""
+        return self.node.get_clock().now().nanoseconds / 1e9
+
     def name(self, topic: str) -> str:
         """A relative name placed in this namespace; an absolute or private one as it is."""
         return topic if topic.startswith("~") else posixpath.join(self._namespace, topic)

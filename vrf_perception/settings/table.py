@@ -47,6 +47,10 @@ class DetectorSettings(Validated):
     classes: tuple[str, ...] = setting("", several(text),
         "The names of the classes to report. Empty is all.", live=True)
 
+    @property
+    def max_detections(self) -> int:
+        return MAX_DETECTIONS * self.tiles**2
+
 
 @dataclass(frozen=True)
 class NodeSettings(Validated):
@@ -63,7 +67,8 @@ class NodeSettings(Validated):
     class_id_format: str = setting("name", one_of("name", "index"),
         "What `class_id` holds: the class's name, or its index as a decimal string, as in Isaac ROS.", live=True)
     frame_timeout: float = setting(2.0, number(0.1, 3600),
-        "Seconds without a processed frame before diagnostics go to ERROR.", live=True)
+        "Seconds without a processed frame before diagnostics go to ERROR. "
+        "If one frame takes five times as long, and at least 10 s, the node exits to be respawned.", live=True)
     autostart: bool = setting(True, flag, "Configure and activate at start, without a lifecycle manager.")
 
 
@@ -94,7 +99,9 @@ class GeolocationSettings(Validated):
         "`auto` is true for a topic named `image_rect*`.")
     pose_topic: str | None = setting("", _topic,
         "The vehicle's Odometry, PoseStamped or PoseWithCovarianceStamped. Empty takes the pose from TF.")
-    world_frame: str = setting("map", text, "The east-north-up frame in which TF is asked for the vehicle's pose.")
+    world_frame: str | None = setting("auto", optional(text),
+        "The east-north-up frame of the targets. `auto` is the frame of `pose_topic`, or else `map`. "
+        "A pose in another frame is transformed if TF has both frames, and is otherwise taken to be in this one.")
     body_frame: str | None = setting("auto", optional(text),
         "The vehicle's TF frame. `auto` is the Odometry's child frame, else `base_link` in the node's namespace, "
         "else `base_link`.")

@@ -1,20 +1,17 @@
-"""Reads ROS's standard messages, as MAVROS, Aerostack2 and most estimators publish them."""
+"""Subscribes to ROS's standard messages, as MAVROS, Aerostack2 and most estimators publish them."""
 
-import math
+import functools
 import posixpath
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from vrf_perception.geo import CameraRig, Vehicle
-from vrf_perception.ros.messages import seconds, xyz, xyzw
+from vrf_perception.messages import telemetry
 from vrf_perception.ros.subscriber import Subscriber
 from vrf_perception.ros.topics import Topics
+from vrf_perception.settings import ROWS
 
-POSE_TYPES = ("nav_msgs/msg/Odometry", "geometry_msgs/msg/PoseStamped", "geometry_msgs/msg/PoseWithCovarianceStamped")
-TF_TYPES = ("tf2_msgs/msg/TFMessage",)
-GIMBAL_TYPES = ("geometry_msgs/msg/QuaternionStamped", "mavros_msgs/msg/GimbalDeviceAttitudeStatus")
+Read = Callable[[Any, Any, float], None]  # takes the vehicle or rig, a message, and when it arrived
 
 
 class VehicleReader:
@@ -25,39 +22,30 @@ class VehicleReader:
     """
 
     def __init__(self, topics: Topics, vehicle: Vehicle) -> None:
-        self.vehicle, settings = vehicle, vehicle.settings
+        self.vehicle, self._topics, settings = vehicle, topics, vehicle.settings
+        self.subscribers: list[Subscriber] = []
+        self.required = self._subscribe(settings.pose_topic, telemetry.POSE_TYPES, telemetry.read_pose)
+        self.required += self._subscribe(settings.range_topic, ["sensor_msgs/msg/Range"], telemetry.read_range)
+        self._fix = self._subscribe(settings.fix_topic, ["sensor_msgs/msg/NavSatFix"], telemetry.read_fix)
+        if settings.world_frame or not (settings.pose_topic and (settings.camera_mount or settings.gimbal_topic)):
+            for topic, static in (("/tf", False), ("/tf_static", True)):
+                read = functools.partial(telemetry.read_transforms, static=static)
+                self._subscribe(topic, ["tf2_msgs/msg/TFMessage"], read)
 
-        def subscribe(topic: str | None, types: Sequence[str], callback: Callable[[Any], None]) -> list[Subscriber]:
-            return [Subscriber(topics, topic, types, callback)] if topic else []
+    def explain_no_fix(self) -> str | None:
+        """Why there is no latitude and longitude. None for a vehicle that shows no sign of having a receiver."""
+        for fix in self._fix:
+            if fix.heard:
+                return f"{fix.topic} has no valid fix near the time of the frame"
+            if self.vehicle.settings.fix_topic != ROWS["fix_topic"].default:
+                return fix.explain_silence()
+        return None
 
-        self.required = subscribe(settings.pose_topic, POSE_TYPES, self._on_pose)
-        self.required += subscribe(settings.range_topic, ["sensor_msgs/msg/Range"], self._on_range)
-        self.subscribers = self.required + subscribe(settings.fix_topic, ["sensor_msgs/msg/NavSatFix"], self._on_fix)
-        if not (settings.pose_topic and (settings.camera_mount or settings.gimbal_topic)):
-            self.subscribers += subscribe("/tf", TF_TYPES, self._on_transforms)
-            self.subscribers += subscribe("/tf_static", TF_TYPES, lambda message: self._on_transforms(message, True))
-
-    def _on_pose(self, message: Any) -> None:
-        pose, covariance = message.pose, None
-        if hasattr(pose, "covariance"):
-            pose, covariance = pose.pose, np.reshape(pose.covariance, (6, 6))
-        frames = message.header.frame_id, getattr(message, "child_frame_id", "")
-        self.vehicle.add_pose(seconds(message), xyz(pose.position), xyzw(pose.orientation), covariance, *frames)
-
-    def _on_transforms(self, message: Any, static: bool = False) -> None:
-        for link in message.transforms:
-            pose = xyz(link.transform.translation), xyzw(link.transform.rotation)
-            stamp = None if static else seconds(link)
-            self.vehicle.add_transform(link.header.frame_id, link.child_frame_id, stamp, *pose)
-
-    def _on_range(self, message: Any) -> None:
-        """Sensors report no echo as a limit, zero or an infinity."""
-        if max(message.min_range, 0) < message.range < (message.max_range or math.inf):
-            self.vehicle.add_range(seconds(message), message.range)
-
-    def _on_fix(self, message: Any) -> None:
-        if message.status.status >= 0:
-            self.vehicle.add_fix(seconds(message), message.latitude, message.longitude, message.altitude)
+    def _subscribe(self, topic: str | None, types: Sequence[str], read: Read) -> list[Subscriber]:
+        """A list of one subscriber, or of none if there is no topic."""
+        made = [_subscriber(self._topics, topic, types, read, self.vehicle)] if topic else []
+        self.subscribers += made
+        return made
 
 
 class RigReader:
@@ -67,18 +55,18 @@ class RigReader:
         settings = vehicle.settings
         folder, image = posixpath.split(topics.resolve(settings.image_topic).removesuffix("/compressed"))
         rectified = "image_rect" in image if settings.rectified is None else settings.rectified
-        self.rig = CameraRig(vehicle, camera, rectified)
+        self.rig = rig = CameraRig(vehicle, camera, rectified)
         # Drivers put CameraInfo beside the image. The setting, or a remapping of `camera_info`, says otherwise.
         unmapped = topics.node.resolve_topic_name(topics.name("camera_info"), only_expand=True)
         usual = posixpath.join(folder, "camera_info") if topics.resolve("camera_info") == unmapped else "camera_info"
         info_topic = settings.camera_info_topic or usual
         self.subscribers = [Subscriber(topics, info_topic, ["sensor_msgs/msg/CameraInfo"], self._on_info)]
-        if settings.gimbal_topic:
-            self.subscribers.append(Subscriber(topics, settings.gimbal_topic, GIMBAL_TYPES, self._on_gimbal))
+        if gimbal := settings.gimbal_topic:
+            self.subscribers.append(_subscriber(topics, gimbal, telemetry.GIMBAL_TYPES, telemetry.read_gimbal, rig))
 
     def _on_info(self, message: Any) -> None:
         self.rig.calibration = message
 
-    def _on_gimbal(self, message: Any) -> None:
-        flags = getattr(message, "flags", None)
-        self.rig.add_gimbal_attitude(seconds(message), xyzw(message.quaternion if flags is None else message.q), flags)
+
+def _subscriber(topics: Topics, topic: str, types: Sequence[str], read: Read, into: Vehicle | CameraRig) -> Subscriber:
+    return Subscriber(topics, topic, types, lambda message: read(into, message, topics.now()))

@@ -11,21 +11,29 @@ from typing import Any
 import numpy as np
 from std_msgs.msg import Header
 
-from vrf_perception.geo import CannotLocate
+from vrf_perception.geo import CameraRig, CannotLocate
+from vrf_perception.messages.telemetry import seconds
 from vrf_perception.pipeline import Pipeline, Result
 from vrf_perception.ros.autopilots.standard import RigReader, VehicleReader
-from vrf_perception.ros.messages import decode_image, nanoseconds
+from vrf_perception.ros.messages import nanoseconds
 from vrf_perception.ros.node.diagnostics import ERROR, OK, WARN, CameraHealth, FirstReports, StageHealth, Status
+from vrf_perception.ros.node.frames import open_frames
 from vrf_perception.ros.outputs.publishers import Publishers
-from vrf_perception.ros.subscriber import ImageSubscriber
 from vrf_perception.ros.topics import Topics
+from vrf_perception.stamps import MissingStamps, Step, Timeline
 
 
 @dataclass
 class Arrival:
-    """An image message, and the milliseconds that each step has taken since it arrived."""
+    """An image message, and the milliseconds that each step has taken since it arrived.
+
+    Attributes:
+        node_time: when it arrived, on the node's clock.
+        at: the same by `time.monotonic`.
+    """
 
     message: Any
+    node_time: float
     at: float = field(default_factory=time.monotonic)
     times_ms: dict[str, float] = field(default_factory=dict)
 
@@ -46,11 +54,10 @@ class CameraChannel:
     """
 
     def __init__(self, topics: Topics, pipeline: Pipeline, autopilot: VehicleReader | None, submit: Submit) -> None:
-        self.pipeline, self._node, self._submit = pipeline, topics.node, submit
+        self.pipeline, self._topics, self._autopilot, self._submit = pipeline, topics, autopilot, submit
+        self._node = topics.node
         self.health = CameraHealth()
-        self.images = ImageSubscriber(
-            topics, pipeline.settings.image_topic, self._on_frame, self.health.count_lost, self.health.expect_frames
-        )
+        self.images = open_frames(topics, pipeline.settings, pipeline.camera, self._on_frame, self.health)
         self._rig_reader = RigReader(topics, autopilot.vehicle, pipeline.camera) if autopilot else None
         self.sensors = self._rig_reader.subscribers if self._rig_reader else []
         self._required = self.sensors + autopilot.required if autopilot else []
@@ -61,23 +68,21 @@ class CameraChannel:
         if autopilot:
             self._stages["geolocation"].report(Status(WARN, "no frame yet"))
         self._reports = FirstReports()
-        self._previous_stamp, self._was_zero, self._unplaced_frames = -math.inf, False, 0
+        self._missing_stamps, self._timeline, self._step = MissingStamps(), Timeline(), Step.NEXT
+        self._unplaced_frames = 0
 
     def _on_frame(self, message: Any) -> None:
-        arrival = Arrival(message)
+        arrival = Arrival(message, self._topics.now())
         self.health.count_arrival(arrival.at)
         self.health.dropped += self._submit(self, arrival)
 
     def decode(self, arrival: Arrival) -> tuple[np.ndarray, float]:
         """The picture, and its stamp in seconds."""
         arrival.lap("wait_ms")
-        bgr = decode_image(arrival.message)
-        # A single zero is where a bag or a simulation starts. Zeros that repeat are a camera that sets no stamps.
-        stamp_ns = nanoseconds(arrival.message.header.stamp)
-        unstamped, self._was_zero = self._was_zero and not stamp_ns, not stamp_ns
-        stamp = (self._node.get_clock().now().nanoseconds / 1e9 or arrival.at) if unstamped else stamp_ns / 1e9
-        self.health.time_jumps += stamp < self._previous_stamp
-        self._previous_stamp = stamp
+        bgr = self.images.decode(arrival.message)
+        stamp = self._missing_stamps.fill(seconds(arrival.message), arrival.node_time or arrival.at)
+        self._step = self._timeline.advance(stamp)[0]
+        self.health.time_jumps += self._step is Step.RESTART
         arrival.lap("decode_ms")
         return bgr, stamp
 
@@ -86,6 +91,8 @@ class CameraChannel:
         arrival.lap("detect_ms")
         self.publishers.detections(arrival.message.header, result, self.pipeline.settings)
         arrival.lap("publish_ms")
+        if len(result.detections) >= (limit := result.model.max_detections):
+            self.health.flag(f"a frame reached the limit of {limit} objects, so its weakest are missing: raise tiles")
         stamp_ns, now_ns = nanoseconds(arrival.message.header.stamp), self._node.get_clock().now().nanoseconds
         arrival.times_ms["latency_ms"] = sum(arrival.times_ms.values())
         arrival.times_ms["age_ms"] = (now_ns - stamp_ns) / 1e6 if stamp_ns and now_ns else math.nan
@@ -98,7 +105,7 @@ class CameraChannel:
                 result = self._track(header, result, health)
         if self._rig_reader is not None and result.tracks is not None:
             with self._stage("geolocation") as health:
-                self._locate(header, result, self._rig_reader, health)
+                self._locate(arrival, result, self._rig_reader.rig, health)
         with self._stage("drawing"):
             self.publishers.pictures(header, result)
         arrival.times_ms["extras_ms"] = (time.monotonic() - started) * 1000
@@ -115,28 +122,34 @@ class CameraChannel:
         self._report(arrival, failure=cause)
 
     def statuses(self) -> Iterator[tuple[str, Status]]:
-        status = self.health.status(
-            self.pipeline.settings.frame_timeout, self.images.explain_silence, self.images.explain_loss
-        )
-        status.values["input"] = ", ".join(map(str, self.images.offers))
+        timeout = self.pipeline.settings.frame_timeout
+        status = self.health.status(timeout, self.images.explain_silence, self.images.explain_loss)
+        status.values["input"] = self.images.describe()
         yield self.images.topic, status
         for name, health in self._stages.items():
             if (stage_status := health.status()) is not None:
                 yield f"{self.images.topic} {name}", stage_status
 
     def _track(self, header: Header, result: Result, health: StageHealth) -> Result:
+        resets = self.pipeline.tracker.resets
         result = self.pipeline.track(result)
         self.publishers.tracks(header, result, self.pipeline.settings)
         values = {"published": len(result.tracks or ()), "remembered": len(self.pipeline.tracker)}
-        health.report(Status(OK, f"{values['published']} tracks", values))
+        health.report(Status(OK, f"{values['published']} tracks", values | {"resets": self.pipeline.tracker.resets}))
+        if self.pipeline.tracker.resets > resets:
+            cause = "the stamps jumped back" if self._step is Step.RESTART else "the picture's orientation changed"
+            health.flag(WARN, f"all tracks started afresh: {cause}")
+        elif self._step is Step.FROZEN:
+            health.flag(WARN, "the camera's stamp does not advance")
         return result
 
-    def _locate(self, header: Header, result: Result, reader: RigReader, health: StageHealth) -> None:
+    def _locate(self, arrival: Arrival, result: Result, rig: CameraRig, health: StageHealth) -> None:
         """A frame that cannot be placed gets no message, since an empty one would mean that nothing is there."""
+        header = arrival.message.header
         try:
             if silent := next((subscriber for subscriber in self._required if not subscriber.heard), None):
                 raise CannotLocate(silent.explain_silence())
-            viewpoint = reader.rig.viewpoint(result.stamp, header.frame_id)
+            viewpoint = rig.viewpoint(seconds(arrival.message), header.frame_id, arrival.node_time)
             result = self.pipeline.locate(result, viewpoint)
         except CannotLocate as problem:
             self._unplaced_frames += 1
@@ -147,13 +160,15 @@ class CameraChannel:
             return
         targets = result.targets
         assert targets is not None
-        world = Header(stamp=header.stamp, frame_id=reader.rig.vehicle.world_frame)
+        world = Header(stamp=header.stamp, frame_id=viewpoint.world_frame)
         self.publishers.targets(world, result, self.pipeline.settings)
         values = {"targets": len(targets), "unplaced": targets.unplaced, "ground_height": viewpoint.ground.height}
         values |= {"fix": viewpoint.anchor is not None, "frames_without_position": self._unplaced_frames}
         if targets.unplaced:
-            cause = "too near the horizon, or outside the calibrated view"
+            cause = "too near the horizon for an attitude this uncertain, or outside the calibrated view"
             health.report(Status(WARN, f"no position for {targets.unplaced} objects: {cause}", values))
+        elif viewpoint.anchor is None and self._autopilot and (no_fix := self._autopilot.explain_no_fix()):
+            health.report(Status(WARN, f"{len(targets)} targets without latitude and longitude: {no_fix}", values))
         else:
             health.report(Status(OK, f"{len(targets)} targets", values))
 

@@ -55,6 +55,7 @@ class CameraHealth:
 
     def __init__(self) -> None:
         self.received = self.processed = self.dropped = self.lost = self.failed = self.time_jumps = 0
+        self._flagged, self._flagged_at = "", float("-inf")
         self._lock = threading.Lock()
         self._arrivals: deque[float] = deque(maxlen=_WINDOW_FRAMES)
         self._answers: deque[tuple[float, Mapping[str, float]]] = deque(maxlen=_WINDOW_FRAMES)
@@ -86,6 +87,10 @@ class CameraHealth:
             self._answered_at = time.monotonic()
             self._answers.append((self._answered_at, times_ms))
 
+    def flag(self, warning: str) -> None:
+        """Something about a frame that was answered, which stays on show for the window."""
+        self._flagged, self._flagged_at = warning, time.monotonic()
+
     def count_lost(self, frames: int) -> None:
         self.lost += frames
         self._lost_at = time.monotonic()
@@ -114,6 +119,8 @@ class CameraHealth:
             return Status(WARN, f"a frame failed: {self._failure}", values)
         if now - self._lost_at < WINDOW_SECONDS:
             return Status(WARN, f"some frames are lost in transport; {explain_loss()}", values)
+        if now - self._flagged_at < WINDOW_SECONDS:
+            return Status(WARN, self._flagged, values)
         if self._arrived_at == self._started_at:
             return Status(WARN, "waiting for the first frame", values)
         if abs(values.get("age_ms_p50", 0)) > _OTHER_CLOCK_MS:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,11 +20,20 @@ from rclpy.parameter import Parameter
 
 from vrf_perception.errors import ConfigError, VrfError
 from vrf_perception.geo import Vehicle
-from vrf_perception.pipeline import Pipeline
+from vrf_perception.pipeline import Pipeline, unique_id_offset
 from vrf_perception.ros.autopilots.standard import VehicleReader
 from vrf_perception.ros.messages import make_header
-from vrf_perception.ros.node.camera import Arrival, CameraChannel
-from vrf_perception.ros.node.diagnostics import ERROR, OK, PERIOD, WARN, FirstReports, Status, status_message
+from vrf_perception.ros.node.camera import CameraChannel
+from vrf_perception.ros.node.diagnostics import (
+    ERROR,
+    OK,
+    PERIOD,
+    WARN,
+    WINDOW_SECONDS,
+    FirstReports,
+    Status,
+    status_message,
+)
 from vrf_perception.ros.node.parameters import declare_parameters
 from vrf_perception.ros.node.worker import Worker
 from vrf_perception.ros.topics import Topics
@@ -72,7 +82,7 @@ class DetectorNode(LifecycleNode):
     @property
     def fault(self) -> str | None:
         """Why the node cannot go on, once that is so. Its process should then exit."""
-        return self._worker.fault if self._worker else None
+        return worker.fault(self.settings.frame_timeout) if (worker := self._worker) else None
 
     @property
     def default_callback_group(self) -> CallbackGroup:
@@ -90,8 +100,8 @@ class DetectorNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
-        assert self._detector is not None
-        self._worker = Worker(self._detector)
+        assert self._worker is not None
+        self._worker.resume()
         for camera in self._cameras:
             camera.health.start()
         self._follow_cameras()
@@ -119,19 +129,18 @@ class DetectorNode(LifecycleNode):
         if len({topics.resolve(settings.image_topic) for topics in camera_topics}) < len(camera_topics):
             raise ConfigError(f"cameras names one camera twice: {', '.join(settings.cameras)}")
         self._detector = SharedDetector(settings, self._make_detector, background=True)
+        self._worker = Worker(self._detector)
         if settings.geolocation:
             self._autopilot = VehicleReader(own_topics, Vehicle(settings, self.get_namespace()))
-        self._cameras = [
-            CameraChannel(topics, Pipeline(settings, self._detector, index), self._autopilot, self._submit)
-            for index, topics in enumerate(camera_topics)
-        ]
+        for index, topics in enumerate(camera_topics):
+            pipeline = Pipeline(settings, self._detector, index, unique_id_offset())
+            self._cameras.append(CameraChannel(topics, pipeline, self._autopilot, self._worker.submit))
         self._follow_sensors()
         self._announce(self._detector.info)
 
     def _stop(self) -> None:
         if self._worker is not None:
-            self._worker.stop()
-            self._worker = None
+            self._worker.pause()
             for camera in self._cameras:
                 camera.images.close()
                 camera.pipeline.reset()
@@ -139,14 +148,14 @@ class DetectorNode(LifecycleNode):
     def _release(self) -> None:
         with self._changing:
             self._stop()
+            if self._worker is not None:
+                self._worker.close()
+                self._worker = None
             for topics in self._topics:
                 topics.close()
             if self._detector is not None:
                 self._detector.close()
             self._topics, self._cameras, self._autopilot, self._detector, self._announced = [], [], None, None, None
-
-    def _submit(self, camera: CameraChannel, arrival: Arrival) -> bool:
-        return self._worker is None or self._worker.submit(camera, arrival)
 
     def _announce(self, model: ModelInfo) -> None:
         if model != self._announced:
@@ -182,7 +191,7 @@ class DetectorNode(LifecycleNode):
             self._autopilot.vehicle.settings = settings
 
     def _follow_cameras(self) -> None:
-        if self._detector is not None and self._worker is not None:
+        if self._detector is not None and self._worker is not None and self._worker.active:
             self._announce(self._detector.info)
             for camera in self._cameras:
                 camera.images.follow()
@@ -208,10 +217,13 @@ class DetectorNode(LifecycleNode):
             return
         info = self._detector.info
         values = {"model": info.description, "threshold": info.threshold, "rebuilds": self._detector.rebuilds}
-        if self._worker is None:
+        if self._worker is None or not self._worker.active:
             yield "model", Status(WARN, "not active", values)
             return
-        yield "model", Status(OK, "active", values)
+        if time.monotonic() - self._detector.rebuilt_at < WINDOW_SECONDS:
+            yield "model", Status(WARN, "active; the detector was rebuilt after a fault", values)
+        else:
+            yield "model", Status(OK, "active", values)
         for camera in self._cameras:
             yield from camera.statuses()
 

@@ -1,8 +1,11 @@
-"""The thread that takes each camera's newest frame through the detector."""
+"""The thread that takes each camera's newest frame through the detector, and what happens when that fails or hangs."""
 
 import logging
+import math
 import threading
 import time
+from collections import defaultdict
+from dataclasses import dataclass
 
 import cv2
 
@@ -14,86 +17,167 @@ from vrf_perception.shared_detector import SharedDetector
 log = logging.getLogger("vrf_perception")
 
 MAX_FAULTS_IN_A_ROW = 3  # if rebuilding the detector twice has not helped, only a new process may
+HEALTHY_SECONDS = 10.0  # a camera that was answered this recently shows that the detector itself works
+BACK_OFF_SECONDS = (0.5, 30.0)  # the first and the longest pause of a camera whose frames keep failing; it doubles
+NO_BATCHES_SECONDS = 60.0  # after a batch has failed, frames run singly for this long, to show whose fault it was
+MIN_HANG_SECONDS = 10.0  # no frame counts as hung sooner
+HANG_FACTOR = 5  # a frame has hung after this many times `frame_timeout`, or the slowest frame so far
+FIRST_FRAME_FACTOR = 4  # longer by this for a model's first frame and for a rebuild, which may load or compile
+
+
+@dataclass
+class _Record:
+    """How one camera has fared. Times are those of `time.monotonic`."""
+
+    served_at: float = -math.inf
+    answered_at: float = -math.inf
+    faults_in_a_row: int = 0
+    last_fault: str = ""
+    paused_until: float = -math.inf
 
 
 class Worker:
     """Keeps at most one waiting frame per camera, so that output never trails a camera that is faster than it.
 
     Attributes:
-        fault: why the thread has ended, if it met a fault that it could not mend.
+        active: whether frames are taken; see `resume` and `pause`.
     """
 
     def __init__(self, detector: SharedDetector) -> None:
-        self.fault: str | None = None
+        self.active = False
         self._detector = detector
-        self._changed = threading.Condition()
+        self._changed, self._publishing = threading.Condition(), threading.Lock()
         self._waiting: dict[CameraChannel, Arrival] = {}
-        self._served_at: dict[CameraChannel, float] = {}
-        self._stopping = False
-        self._faults_in_a_row = 0
+        self._records: dict[CameraChannel, _Record] = defaultdict(_Record)
+        self._closing, self._faults_in_a_row = False, 0
+        self._pauses = self._batch_pauses = 0  # how many pauses there have been, and had been when the batch was taken
+        self._no_batches_until = -math.inf
+        self._busy_since: float | None = None
+        self._slowest, self._proven = 0.0, ""  # the longest batch in seconds, and the model that last answered one
+        self._fault: str | None = None
         self._thread = threading.Thread(target=self._run, name="detector", daemon=True)
         self._thread.start()
 
     def submit(self, camera: CameraChannel, arrival: Arrival) -> bool:
-        """Returns whether the frame replaced an older one."""
+        """Returns whether a frame was dropped: the older one that this replaces, or this one during a pause."""
         with self._changed:
-            replaced = camera in self._waiting
-            self._waiting[camera] = arrival
-            self._changed.notify()
-        return replaced
+            dropped = camera in self._waiting or not self.active
+            if self.active:
+                self._waiting[camera] = arrival
+                self._changed.notify()
+        return dropped
 
-    def stop(self) -> None:
-        """Returns once nothing more will be published."""
+    def resume(self) -> None:
+        self.active = True
+
+    def pause(self) -> None:
+        """Returns once nothing more will be published. It does not wait for the detector, which may have hung."""
+        with self._publishing, self._changed:
+            self.active = False
+            self._pauses += 1
+            while self._waiting:
+                self._waiting.popitem()[0].health.dropped += 1
+
+    def close(self) -> None:
+        self.pause()
         with self._changed:
-            self._stopping = True
+            self._closing = True
             self._changed.notify()
         self._thread.join()
-        for camera in self._waiting:
-            camera.health.dropped += 1
+
+    def fault(self, frame_timeout: float) -> str | None:
+        """Why the process should exit: the thread met a fault that it could not mend, or it has hung."""
+        limit = max(MIN_HANG_SECONDS, HANG_FACTOR * max(frame_timeout, self._slowest))
+        limit *= 1 if self._proven == self._detector.info.description else FIRST_FRAME_FACTOR
+        if (since := self._busy_since) is not None and time.monotonic() - since > limit:
+            return (
+                f"the detector has hung: a frame has taken over {limit:.0f} s; if that is normal, raise frame_timeout"
+            )
+        return self._fault
 
     def _run(self) -> None:
         try:
             while batch := self._next_batch():
+                self._busy_since = started = time.monotonic()
                 self._process(batch)
+                self._slowest, self._busy_since = max(self._slowest, time.monotonic() - started), None
         except Exception as error:
-            self.fault = f"the detector cannot go on: {error}"
+            self._fault = f"the detector cannot go on: {error}"
 
     def _next_batch(self) -> dict[CameraChannel, Arrival]:
         """On a GPU, all waiting frames run as one batch. On a CPU, cameras are served round-robin."""
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._stopping)
-            if self._stopping:
-                return {}
-            cameras = list(self._waiting)
-            if not self._detector.info.device.startswith("cuda"):
-                cameras = [min(cameras, key=lambda camera: self._served_at.get(camera, 0))]
-                self._served_at[cameras[0]] = time.monotonic()
+            self._changed.wait_for(lambda: self._waiting or self._closing)
+            now, records, self._batch_pauses = time.monotonic(), self._records, self._pauses
+            cameras = sorted(self._waiting, key=lambda camera: records[camera].served_at)
+            failing = any(records[camera].faults_in_a_row for camera in cameras)
+            if failing or now < self._no_batches_until or not self._detector.info.device.startswith("cuda"):
+                cameras = cameras[:1]
+            for camera in cameras:
+                records[camera].served_at = now
             return {camera: self._waiting.pop(camera) for camera in cameras}
 
     def _process(self, batch: dict[CameraChannel, Arrival]) -> None:
-        frames = {}
+        frames, refusals, results, fault = {}, {}, [], None
         for camera, arrival in batch.items():
+            record = self._records[camera]
+            if time.monotonic() < record.paused_until:
+                refusals[camera] = f"this camera is paused, as its frames keep failing: {record.last_fault}"
+                continue
             try:
                 frames[camera] = camera.decode(arrival)
             except (DataError, cv2.error, MemoryError) as error:
-                camera.refuse(arrival, str(error).strip() or repr(error))
-        if not frames:
-            return
+                refusals[camera] = str(error).strip() or repr(error)
         try:
-            results = pipeline.detect([camera.pipeline for camera in frames], *zip(*frames.values(), strict=True))
+            if frames:
+                results = pipeline.detect([camera.pipeline for camera in frames], *zip(*frames.values(), strict=True))
         except Exception as error:
             fault = str(error) or repr(error)
-        else:
-            self._faults_in_a_row = 0
-            for step in (CameraChannel.publish, CameraChannel.finish):
-                for camera, result in zip(frames, results, strict=True):
-                    step(camera, batch[camera], result)
+            refusals |= dict.fromkeys(frames, fault)
+        self._publish(batch, dict(zip(frames, results, strict=False)), refusals)
+        if fault is not None:  # outside the handler, whose traceback would keep the old detector's tensors alive
+            self._recover(list(frames), fault)
+
+    def _publish(
+        self,
+        batch: dict[CameraChannel, Arrival],
+        results: dict[CameraChannel, pipeline.Result],
+        refusals: dict[CameraChannel, str],
+    ) -> None:
+        with self._publishing:
+            if self._batch_pauses != self._pauses:
+                for camera in batch:
+                    camera.health.dropped += 1
+                return
+            for camera, result in results.items():
+                camera.publish(batch[camera], result)
+            for camera, cause in refusals.items():
+                camera.refuse(batch[camera], cause)
+            for camera, result in results.items():
+                camera.finish(batch[camera], result)
+                record = self._records[camera]
+                record.answered_at, record.faults_in_a_row = time.monotonic(), 0
+                self._faults_in_a_row, self._proven = 0, result.model.description
+
+    def _recover(self, cameras: list[CameraChannel], fault: str) -> None:
+        """Rebuilds the detector, unless it works for other cameras: then the camera that keeps failing is paused."""
+        now, records = time.monotonic(), self._records
+        if len(cameras) > 1:
+            self._no_batches_until = now + NO_BATCHES_SECONDS
+        for camera in cameras:
+            records[camera].faults_in_a_row += 1
+            records[camera].last_fault = fault
+        record = records[cameras[0]]
+        works = any(
+            not other.faults_in_a_row and now - other.answered_at < HEALTHY_SECONDS for other in records.values()
+        )
+        if works and record.faults_in_a_row > 1:
+            first, longest = BACK_OFF_SECONDS
+            record.paused_until = now + min(first * 2 ** min(record.faults_in_a_row - 2, 10), longest)
             return
-        # Outside the handler, whose traceback would keep the old detector's tensors alive.
-        for camera in frames:
-            camera.refuse(batch[camera], fault)
         self._faults_in_a_row += 1
-        if self._faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
+        if self._faults_in_a_row >= MAX_FAULTS_IN_A_ROW and not works:
             raise RuntimeError(f"{MAX_FAULTS_IN_A_ROW} faults in a row, the last being: {fault}")
         log.warning("rebuilding the detector")
+        self._proven = ""
         self._detector.rebuild()

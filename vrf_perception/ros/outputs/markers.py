@@ -9,7 +9,7 @@ from std_msgs.msg import ColorRGBA, Header
 from visualization_msgs.msg import Marker, MarkerArray
 
 from vrf_perception.geo import Targets
-from vrf_perception.media.drawing import class_colour
+from vrf_perception.media.drawing import class_colour, short_id
 
 LABELS = 30  # each costs a marker, so only the best targets get one
 LIFETIME = Duration(sec=2)
@@ -34,7 +34,7 @@ def target_markers(header: Header, targets: Targets, class_names: Sequence[str])
         markers.append(marker("velocities", 0, Marker.LINE_LIST, 0.2, color=WHITE, points=ends))
         best = np.argsort(-tracks.confidence)[:LABELS]
         for number, (row, above) in enumerate(zip(best, _points(middles[best] + (0, 0, 2)), strict=True)):
-            text, pose = f"{class_names[class_id[row]]}#{tracks.track_id[row]}", Pose(position=above)
+            text, pose = f"{class_names[class_id[row]]}#{short_id(tracks.track_id[row])}", Pose(position=above)
             markers.append(marker("labels", number, Marker.TEXT_VIEW_FACING, 1.2, color=WHITE, pose=pose, text=text))
     return MarkerArray(markers=markers)
 

@@ -1,5 +1,6 @@
 """Plays frames to a node in lockstep and gathers everything that it publishes for each."""
 
+import itertools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -103,13 +104,14 @@ class FlightPlayer(FramePlayer):
 
     def _warm_up(self) -> None:
         """Repeats a blank frame from before the flight until the node places it, and so hears every topic."""
-        moment, bgr = -20.0, np.full((self.flight.height, self.flight.width, 3), 128, np.uint8)
+        moments = (-20 + 1e-3 * count for count in itertools.count())
+        bgr = np.full((self.flight.height, self.flight.width, 3), 128, np.uint8)
 
         def placed() -> bool:
             self._info.publish(camera_info(self.flight))
-            self._poses.publish(self.pose_message(moment))
+            self._poses.publish(self.pose_message(moment := next(moments)))
             self.play(bgr, moment)
             return bool(self._targets)
 
-        self.play(bgr, moment)
+        self.play(bgr, next(moments))
         self.client.peer.wait_for(placed, "the node to place a frame on the ground", PATIENCE)

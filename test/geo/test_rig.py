@@ -1,0 +1,117 @@
+"""Telemetry as real autopilots and drivers send it."""
+
+import types
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from vrf_perception import Settings
+from vrf_perception.geo import Camera, CameraRig, CannotLocate, Pose, Vehicle
+from vrf_perception.geo.rig import OPTICAL
+
+LEVEL = (0, 0, 0, 1)
+CAMERA = Camera(np.array([[500, 0, 319.5], [0, 500, 239.5], [0, 0, 1]]), 640, 480)
+
+
+def rig_on_a_vehicle(**values):
+    """The vehicle flies east at 10 m/s from stamp 100 to 110."""
+    rig = CameraRig(Vehicle(Settings(**{"geolocation": True, "camera_mount": (0, 0, 0, 0, 90, 0)} | values)))
+    rig.calibration = CAMERA
+    for stamp in np.arange(100, 110.01, 0.1):
+        rig.vehicle.add_pose(stamp, (10 * (stamp - 100), 0, 60), LEVEL)
+    return rig
+
+
+def east_and_std(viewpoint):
+    return pytest.approx((viewpoint.pose.position[0], np.sqrt(viewpoint.pose.covariance[0, 0])), abs=0.02)
+
+
+def test_a_frame_without_a_stamp_is_placed_by_its_arrival_and_is_less_certain():
+    assert east_and_std(rig_on_a_vehicle().viewpoint(0, arrival=105)) == (50, np.hypot(0.5, 1))
+
+
+def test_a_stamp_that_steps_back_is_suspect_until_the_stamps_catch_up():
+    rig = rig_on_a_vehicle()
+    errors = [np.sqrt(rig.viewpoint(stamp).pose.covariance[0, 0]) for stamp in (105, 105.1, 104.9, 105, 105.4)]
+    assert errors == pytest.approx([0.5, 0.5, np.hypot(0.5, 3), np.hypot(0.5, 3), 0.5], abs=0.02)
+
+
+def test_a_camera_whose_clock_alone_jumps_back_is_refused_but_a_looping_bag_is_not():
+    rig = rig_on_a_vehicle()
+    rig.viewpoint(109)
+    for stamp in (101, 101.1):
+        with pytest.raises(CannotLocate, match="jumped back by"):
+            rig.viewpoint(stamp)
+    rig.vehicle.add_pose(101.2, (7, 0, 60), LEVEL)
+    assert east_and_std(rig.viewpoint(101.2)) == (7, 0.5)
+
+
+@pytest.mark.parametrize("unknown", [0, -1, np.nan, 99999, 1e6])
+def test_an_attitude_variance_that_means_unknown_gets_the_default(unknown):
+    vehicle = Vehicle(Settings())
+    vehicle.add_pose(1, (0, 0, 60), LEVEL, np.diag([4.0, 4, 1e6, unknown, unknown, unknown]))
+    assert np.sqrt(vehicle.pose(1).covariance.diagonal()) == pytest.approx([2, 2, 1000, *np.radians([1, 1, 2])])
+
+
+@pytest.mark.parametrize(
+    ("setting", "frame", "expected"),
+    [("auto", "base_link", "map"), ("auto", "odom", "odom"), ("home", "base_link", "home"), ("home", "odom", "home")],
+)
+def test_an_explicit_world_frame_wins_and_a_bodys_name_is_never_a_worlds(setting, frame, expected):
+    vehicle = Vehicle(Settings(world_frame=setting))
+    vehicle.add_pose(1, (0, 0, 60), LEVEL, frame=frame)
+    assert vehicle.world_frame == expected
+
+
+def test_a_pose_in_another_frame_is_transformed_where_tf_can():
+    vehicle = Vehicle(Settings(world_frame="map"))
+    vehicle.add_transform("map", "odom", None, (100, 0, 0), LEVEL)
+    vehicle.add_pose(1, (5, 0, 60), LEVEL, frame="odom")
+    assert vehicle.pose(1).position[0] == 105
+
+
+def test_a_change_of_frame_is_a_reset_and_no_fix_is_carried_across_it():
+    vehicle = Vehicle(Settings())
+    vehicle.add_pose(1, (5, 0, 60), LEVEL, frame="odom")
+    vehicle.add_fix(1, 60, 10, 80)
+    before = vehicle.pose(1).resets
+    assert vehicle.anchor(1).latitude == 60
+    vehicle.add_pose(1.1, (500, 0, 60), LEVEL, frame="map")
+    assert vehicle.pose(1.1).resets != before and vehicle.anchor(1.1) is None
+
+
+def test_a_vertical_reset_makes_the_ground_as_uncertain():
+    vehicle = rig_on_a_vehicle(ground_height=0, ground_std=0).vehicle
+    vehicle.add_pose(110.1, (101, 0, 66), LEVEL)
+    assert vehicle.ground(110.1).std == pytest.approx(6)
+
+
+@pytest.mark.parametrize("pitch", [0, 30, 45, 60, 90, 100])
+@pytest.mark.parametrize("rotation", [0, 90, 180])
+def test_a_tf_frame_with_a_bodys_axes_is_not_taken_for_the_optical_one(pitch, rotation):
+    rig, link = rig_on_a_vehicle(camera_mount=(), rotation=rotation), Pose.from_angles((0, 0, 0), 0, pitch, 25)
+    optical = link @ Pose.from_angles((0, 0, 0), rotation) @ OPTICAL
+    for name, mount in (("camera_link", link), ("camera", optical)):
+        rig.vehicle.add_transform("base_link", name, None, (0, 0, 0), Rotation.from_matrix(mount.rotation).as_quat())
+    with pytest.raises(CannotLocate, match="'camera_link' is not an optical frame"):
+        rig.viewpoint(105, "camera_link")
+    if pitch or rotation != 90:  # that one has the very axes of a camera_link that looks down, so it needs the name
+        assert rig.viewpoint(105.1, "camera").pose.rotation == pytest.approx(optical.rotation)
+
+
+@pytest.mark.parametrize(
+    ("k", "cause"),
+    [
+        ([277, 0, 160, 0, 277, 120, 0, 0, 1], "another image size"),
+        ([554, 0, 400, 0, 554, 300, 0, 0, 1], "another image size"),
+        ([554, 0, 0, 0, 554, 0, 320, 240, 1], "principal point"),
+        ([554, 0, 320, 0, 554, 240, 0, 0, 0], "not of the form"),
+        ([4.5, 0, 320, 0, 4.5, 240, 0, 0, 1], "cannot be pixels"),
+    ],
+)
+def test_intrinsics_that_no_such_camera_has_are_refused(k, cause):
+    region = types.SimpleNamespace(x_offset=0, y_offset=0, width=0, height=0)
+    fields = {"d": [], "r": np.eye(3), "distortion_model": "", "binning_x": 0, "binning_y": 0, "roi": region}
+    with pytest.raises(CannotLocate, match=cause):
+        Camera.from_camera_info(types.SimpleNamespace(width=640, height=480, k=np.array(k, float), **fields))
