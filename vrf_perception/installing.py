@@ -36,6 +36,6 @@ def how_to_install(module: str, extra: str = "") -> str:
         return f"sudo apt install python3-{APT_PACKAGES[module]}"
     if module in ("hotcoco", "motrics"):
         return SCORING_COMMAND
-    if module in ("onnxruntime", "tensorrt"):
+    if module == "onnxruntime":
         return f"{_PIP} {module} {_KEEP_NUMPY}"
     return f"in the workspace, run {WORKSPACE_COMMAND}"

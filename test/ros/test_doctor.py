@@ -124,3 +124,10 @@ def test_no_cure_on_the_systems_python_lets_pip_replace_numpy(monkeypatch, pip_i
     fixes = {finding.subject: finding.fix for finding in check_libraries()}
     assert fixes["cv2"] == "sudo apt install python3-opencv" and "--no-deps" in fixes["hotcoco"]
     assert "numpy==" in fixes["av"] and "numpy==" in fixes["safetensors"]
+
+
+def test_a_command_that_lacks_a_module_gives_the_same_cure(monkeypatch, capsys, tmp_path, pip_install):
+    monkeypatch.setitem(sys.modules, "av", None)
+    (tmp_path / "flight.mp4").write_bytes(b"video")
+    assert main(["detect", str(tmp_path / "flight.mp4"), *SMALL]) == 1
+    assert installing.WORKSPACE_COMMAND in capsys.readouterr().err

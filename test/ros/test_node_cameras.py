@@ -24,7 +24,7 @@ from vrf_perception.ros.messages import byte_array, make_header
 from vrf_perception.ros.tools.peer import Peer
 from vrf_perception.ros.tools.process import NodeProcess
 from vrf_perception.ros.transport import PROFILE_VARIABLES, middleware
-from vrf_perception.ros.transport.losses import kernel_limit
+from vrf_perception.ros.transport.losses import RECEIVE_BUFFER_BYTES, kernel_limit
 from vrf_perception.ros.transport.profiles import CYCLONE
 
 BOX = (10, 20, 50, 40, (0, 0, 255))
@@ -130,6 +130,8 @@ def test_a_camera_with_only_a_compressed_topic_is_found(peer):
 
 @pytest.mark.parametrize("reliable", [True, False])
 def test_1080p_and_4k_frames_do_not_vanish_and_the_size_may_change(peer, reliable):
+    if not reliable and middleware() == CYCLONE and (kernel_limit() or 0) < RECEIVE_BUFFER_BYTES:
+        pytest.skip("on Cyclone, best-effort 4K frames need a larger net.core.rmem_max")
     with Peer(peer.process) as own:
         camera = CameraClient(own, "large")
         camera.connect(Image, reliable)

@@ -23,7 +23,8 @@ COMMANDS = {
     "train": "train or fine-tune a model",
     "doctor": "check the installation and print a fix for each problem",
 }
-EXTRAS = {
+EXTRAS = {  # each dependency's extra in pyproject.toml
+    **dict.fromkeys(("torch", "safetensors", "av", "pymap3d"), ""),  # in none, but colcon does not install them
     "openvino": "cpu",
     "onnx": "onnx",
     "onnxruntime": "onnx",
