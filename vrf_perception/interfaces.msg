@@ -63,3 +63,19 @@ int32 database_version
 ================================================================================
 MSG: tf2_msgs/TFMessage
 geometry_msgs/TransformStamped[] transforms
+================================================================================
+MSG: ffmpeg_image_transport_msgs/FFMPEGPacket
+std_msgs/Header header
+int32 width
+int32 height
+string encoding
+uint64 pts
+uint8 flags
+bool is_bigendian
+uint8[] data
+================================================================================
+MSG: foxglove_msgs/CompressedVideo
+builtin_interfaces/Time timestamp
+string frame_id
+uint8[] data
+string format

@@ -1,4 +1,4 @@
-"""The frames of an image, a folder of images or a video, through one interface."""
+"""The frames of an image, a folder of images, a video or a live stream, through one interface."""
 
 import contextlib
 import logging
@@ -15,7 +15,9 @@ import numpy as np
 from vrf_perception.errors import DataError
 from vrf_perception.media.contrast import AutoContrast
 from vrf_perception.media.images import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES, list_images, read_image
+from vrf_perception.media.streams import NewestFrames
 from vrf_perception.media.video import DEFAULT_FPS, VideoReader
+from vrf_perception.settings.sources import kind_of, redact
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,7 +26,7 @@ log = logging.getLogger("vrf_perception")
 
 
 class SourceFrame(NamedTuple):
-    name: str  # of the file
+    name: str  # of the file, or of the stream without its password
     index: int  # type: ignore[assignment]  # from 0: an image's place in its folder, or the count of decoded frames
     bgr: np.ndarray
     stamp: float  # seconds from the start: a video frame's own time, or an image's index at `DEFAULT_FPS`
@@ -32,6 +34,8 @@ class SourceFrame(NamedTuple):
 
 class FrameSource:
     """Reads one frame at a time, each while the one before is in use.
+
+    A URL, a V4L2 device or a GStreamer pipeline is live: it gives its newest frame each time, until `stop`.
 
     Args:
         on_error: told of each image that is skipped, and of a video's lost frames. Without it, they raise.
@@ -43,10 +47,14 @@ class FrameSource:
 
     def __init__(self, path: str | os.PathLike[str], on_error: Callable[[DataError], None] | None = None) -> None:
         self.path, self._on_error = Path(path).expanduser(), on_error or _raise
-        if not self.path.exists():
-            raise DataError(f"{path} does not exist")
-        self.is_video = not self.path.is_dir() and self.path.suffix.lower() not in IMAGE_SUFFIXES + UNSUPPORTED_SUFFIXES
-        if self.is_video:
+        self.is_live = self.is_video = is_live(os.fspath(path))
+        if self.is_live:
+            self.path, self._newest = Path("stream"), NewestFrames(os.fspath(path))
+            self.fps, self.count = DEFAULT_FPS, None
+        elif not self.path.exists():
+            raise DataError(f"{redact(os.fspath(path))} does not exist")
+        elif not self.path.is_dir() and self.path.suffix.lower() not in IMAGE_SUFFIXES + UNSUPPORTED_SUFFIXES:
+            self.is_video = True
             self._video = VideoReader(self.path)
             self.fps, self.count = self._video.fps, self._video.count
         else:
@@ -54,7 +62,13 @@ class FrameSource:
             self.fps, self.count = DEFAULT_FPS, len(self.images)
 
     def __iter__(self) -> Iterator[SourceFrame]:
+        if self.is_live:
+            return (SourceFrame(self._newest.name, *numbered) for numbered in self._newest)
         return read_ahead(self._video_frames() if self.is_video else self._image_frames())
+
+    def stop(self) -> None:
+        """Ends a live source's frames. A signal handler or another thread may call it."""
+        self._newest.is_stopped = True
 
     def _folder_images(self) -> list[Path]:
         images = list_images(self.path, self._on_error)
@@ -79,6 +93,10 @@ class FrameSource:
                 yield SourceFrame(self.path.name, index, bgr, stamp)
         except DataError as error:
             self._on_error(error)
+
+
+def is_live(source: str) -> bool:
+    return kind_of(source) != "file" or source.lower().endswith(".sdp")
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ import numpy as np
 from vrf_perception.errors import DataError
 from vrf_perception.files import replacing
 from vrf_perception.media.contrast import AutoContrast
+from vrf_perception.media.ffmpeg import captured_log, require_av
 
 DEFAULT_FPS = 30.0  # for images, and for a video that states no rate
 MAX_FPS = 1000  # a higher stated rate is the container's clock, not the camera's
@@ -45,7 +46,7 @@ class VideoReader:
             self.count: int | None = stream.frames or None
 
     def __iter__(self) -> Iterator[tuple[float, np.ndarray]]:
-        contrast, stamp = AutoContrast(), None
+        converter, stamp = BgrConverter(), None
         with self._opened() as (container, stream):
             decoding = _Decoding(container, stream)
             in_avi = container.format.name == "avi"  # which stores decoding times only
@@ -55,7 +56,7 @@ class VideoReader:
                 start = ticks if start is None else start
                 own = 0.0 if ticks is None else max(0.0, float((ticks - start) * stream.time_base))
                 stamp = own if stamp is None or own > stamp else stamp + 1 / self.fps
-                yield stamp, upright_bgr(frame, contrast)
+                yield stamp, converter.upright(frame)
             if stamp is None:
                 raise DataError(f"{self.path} has no frame that can be decoded")
             if damage := decoding.damage(stamp, self.fps):
@@ -63,8 +64,7 @@ class VideoReader:
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
-        import av
-
+        av = require_av()
         try:
             container = av.open(str(self.path.absolute()), metadata_errors="replace")
         except av.FFmpegError as error:
@@ -78,13 +78,20 @@ class VideoReader:
             yield container, stream
 
 
-def upright_bgr(frame: Any, contrast: AutoContrast) -> np.ndarray:
-    """A PyAV frame as 8-bit BGR, turned by its rotation metadata."""
-    if frame.format.name.startswith("gray1"):  # 10 to 16 bits, as thermal cameras record
-        bgr = cv2.cvtColor(contrast.to_8_bits(frame.to_ndarray(format="gray16le")), cv2.COLOR_GRAY2BGR)
-    else:
-        bgr = frame.to_ndarray(format="bgr24")
-    return np.ascontiguousarray(np.rot90(bgr, round(frame.rotation / 90)))
+class BgrConverter:
+    """Converts one video's PyAV frames. It keeps its conversion tables, and the brightness of 16-bit frames."""
+
+    def __init__(self) -> None:
+        self._contrast = AutoContrast()
+        self._reformatter: Any = None
+
+    def upright(self, frame: Any) -> np.ndarray:
+        """The frame as 8-bit BGR, turned by its rotation metadata."""
+        self._reformatter = self._reformatter or require_av().video.reformatter.VideoReformatter()
+        is_deep_grey = frame.format.name.startswith("gray1")  # 10 to 16 bits, as thermal cameras record
+        pixels = self._reformatter.reformat(frame, format="gray16le" if is_deep_grey else "bgr24").to_ndarray()
+        bgr = cv2.cvtColor(self._contrast.to_8_bits(pixels), cv2.COLOR_GRAY2BGR) if is_deep_grey else pixels
+        return np.ascontiguousarray(np.rot90(bgr, round(frame.rotation / 90)))
 
 
 class _Decoding:
@@ -136,12 +143,12 @@ class _Decoding:
         packets, failures = self._container.demux(self._stream), 0
         while failures < MAX_FAILED_READS:
             try:
-                with _ffmpeg_errors() as errors:
+                with captured_log() as log:  # a demuxer that skips a damaged stretch reports it in no other way
                     packet = next(packets, None)
             except av.FFmpegError:
                 packets, failures, self._errors = self._container.demux(self._stream), failures + 1, self._errors + 1
                 continue
-            self._errors += bool(errors)
+            self._errors += any(level <= av.logging.ERROR for level, _, _ in log)
             if packet is None:
                 return
             if packet.size:
@@ -150,22 +157,6 @@ class _Decoding:
                 self._expected += not packet.is_discard
                 self._errors += packet.is_corrupt
                 yield packet
-
-
-@contextlib.contextmanager
-def _ffmpeg_errors() -> Iterator[list[Any]]:
-    """Collects the errors that FFmpeg logs. A demuxer that skips a damaged stretch reports it in no other way."""
-    import av.logging
-
-    level, skipping = av.logging.get_level(), av.logging.get_skip_repeated()
-    av.logging.set_level(av.logging.ERROR)
-    av.logging.set_skip_repeated(False)
-    try:
-        with av.logging.Capture() as errors:
-            yield errors
-    finally:
-        av.logging.set_level(level)
-        av.logging.set_skip_repeated(skipping)
 
 
 class VideoWriter(contextlib.ExitStack):

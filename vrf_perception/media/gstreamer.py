@@ -1,0 +1,46 @@
+"""Frames of a GStreamer pipeline, through an OpenCV that has GStreamer."""
+
+import re
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+
+from vrf_perception.errors import ConfigError, DataError
+from vrf_perception.media.connections import OPEN_SECONDS, SILENCE_SECONDS
+from vrf_perception.settings.sources import redact
+
+SINK = "videoconvert ! video/x-raw,format=BGR ! appsink drop=true max-buffers=1 sync=false"
+_TO_BGR = {1: cv2.COLOR_GRAY2BGR, 4: cv2.COLOR_BGRA2BGR}  # by the number of channels
+
+
+def require_gstreamer() -> None:
+    if not re.search(r"GStreamer:\s+YES", cv2.getBuildInformation()):
+        raise ConfigError(
+            f"a GStreamer pipeline needs an OpenCV with GStreamer, and {cv2.__version__} at {cv2.__file__} has none: "
+            "use JetPack's or apt's python3-opencv in place of pip's"
+        )
+
+
+def pipeline_frames(pipeline: str) -> Iterator[np.ndarray]:
+    """Each frame as BGR, until the pipeline ends or fails. One without an appsink gets `SINK`."""
+    if redact(pipeline) != pipeline:  # OpenCV's warnings quote the pipeline
+        (getattr(cv2, "setLogLevel", None) or cv2.utils.logging.setLogLevel)(0)
+    complete = pipeline if re.search(r"!\s*appsink\b", pipeline) else f"{pipeline} ! {SINK}"
+    capture = cv2.VideoCapture(complete, cv2.CAP_GSTREAMER, _timeouts())
+    try:
+        if not capture.isOpened():
+            raise DataError("the pipeline does not start: try it with gst-launch-1.0, which gives the cause")
+        while (pixels := capture.read()[1]) is not None:
+            channels = pixels.shape[2] if pixels.ndim == 3 else 1
+            yield pixels if channels == 3 else cv2.cvtColor(pixels, _TO_BGR[channels])
+    finally:
+        capture.release()
+
+
+def _timeouts() -> list[int]:
+    """Before 4.7, OpenCV has no timeouts for GStreamer, and refuses to open a pipeline if it is given any."""
+    if tuple(map(int, cv2.__version__.split(".")[:2])) < (4, 7):
+        return []
+    opening, reading = round(1000 * OPEN_SECONDS), round(1000 * SILENCE_SECONDS)
+    return [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, opening, cv2.CAP_PROP_READ_TIMEOUT_MSEC, reading]

@@ -1,0 +1,225 @@
+"""A camera's stream, read on threads of its own and reopened for ever."""
+
+import functools
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vrf_perception.errors import DataError
+from vrf_perception.media import gstreamer
+from vrf_perception.media.connections import SILENCE_SECONDS, is_recording, open_container
+from vrf_perception.media.ffmpeg import captured_log, require_av
+from vrf_perception.media.packets import Coded, DecodingThread, PacketDecoder
+from vrf_perception.media.video import DEFAULT_FPS, BgrConverter
+from vrf_perception.settings.sources import kind_of, redact
+
+log = logging.getLogger("vrf_perception")
+
+RETRY_SECONDS = 0.5  # between two attempts to connect
+BACKLOG_SECONDS = 0.1  # after connecting, in which frames are old ones that a server or FFmpeg had buffered
+STOP_SECONDS = 0.3  # of waiting for a read to return; a longer one is left to time out by itself
+FIRST_FRAME_SECONDS = 15.0  # after which `NewestFrames` gives up: connecting, and a long wait for a key frame
+CONNECTING, CONNECTED = "connecting", "connected, and waiting for a key frame"
+_HINTS = {  # by PyAV's class of error
+    "ExitError": "no video arrives: check the address, the link, and that the camera is sending",
+    "ConnectionRefusedError": "the connection is refused: check the port, and that the camera has started",
+    "HTTPUnauthorizedError": "the user name or password is refused; in a URL, write @ / ? # as %40 %2F %3F %23",
+    "HTTPNotFoundError": "the server has no stream at that path",
+    "InvalidDataError": "it is not a video that FFmpeg can read",
+}
+
+
+class StreamFrame(NamedTuple):
+    stamp: Any  # what the stream's clock read when the frame arrived
+    to_bgr: Callable[[], np.ndarray]  # converts on use; call those of one stream from one thread
+
+
+def check_readable(source: str) -> None:
+    """Raises `ConfigError` if the library that reads this kind of source is missing."""
+    if kind_of(source) == "pipeline":
+        gstreamer.require_gstreamer()
+    else:
+        require_av()
+
+
+class Stream:
+    """Calls `on_frame` with each whole frame of a URL, a V4L2 device, a GStreamer pipeline or a file at its own pace.
+
+    Args:
+        on_lost: gets a number of frames that are lost, and the cause.
+        clock: stamps each frame as it arrives, before it is decoded.
+        repeat: whether a recording starts again at its end.
+
+    Attributes:
+        name: the source without its secrets. No other text from here holds the source.
+        problem: why there is no connection, or no picture in it; empty while frames arrive.
+        format: the codec and size of the latest frame.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        on_frame: Callable[[StreamFrame], None],
+        on_lost: Callable[[int, str], None],
+        clock: Callable[[], Any] = time.monotonic,
+        repeat: bool = True,
+    ) -> None:
+        check_readable(source)
+        self.name, self.problem, self.format = redact(source), CONNECTING, ""
+        self._source, self._on_frame, self._clock, self._repeat = source, on_frame, clock, repeat
+        self._converter = BgrConverter()
+        self._stopping = threading.Event()
+        self._delivering = threading.Lock()
+        self._decoding = DecodingThread(self._on_decoded, on_lost)
+        self._thread = threading.Thread(target=self._run, name="stream", daemon=True)
+        self._thread.start()
+
+    @property
+    def has_ended(self) -> bool:
+        return not self._thread.is_alive()
+
+    def stop(self) -> None:
+        """Returns once no more callbacks will be made."""
+        with self._delivering:
+            self._stopping.set()
+        self._decoding.stop()
+        self._thread.join(STOP_SECONDS)
+
+    def _run(self) -> None:
+        read = self._read_pipeline if kind_of(self._source) == "pipeline" else self._read_packets
+        while not self._stopping.is_set():
+            started = time.monotonic()
+            try:
+                was_recording = read()
+            except Exception as error:
+                self.problem = _explain(error)
+            else:
+                if was_recording and not self._repeat:
+                    return
+                self.problem = self.problem if was_recording else "the stream has ended"
+            self._stopping.wait(started + RETRY_SECONDS - time.monotonic())
+
+    def _read_pipeline(self) -> bool:
+        for bgr in gstreamer.pipeline_frames(self._source):
+            if self._stopping.is_set():
+                break
+            self.problem = ""
+            self._deliver(StreamFrame(self._clock(), bgr.view), f"{bgr.shape[1]}x{bgr.shape[0]}")
+        return False
+
+    def _read_packets(self) -> bool:
+        """Reads one connection to its end. Returns whether it was a recording."""
+        with captured_log() as ffmpeg_log, open_container(self._source) as container:
+            videos = container.streams.video
+            video = container.streams.best("video") or (videos[0] if videos else None)
+            if video is None or video.codec_context is None or container.format.name == "tty":  # tty draws text files
+                raise DataError("it has no video that FFmpeg can decode")
+            decoder = PacketDecoder(video.codec_context)
+            packets = _video_packets(container, video, ffmpeg_log)
+            if recording := is_recording(self._source, container):
+                packets = self._paced(packets, video)
+            fresh_at = 0 if recording else time.monotonic() + BACKLOG_SECONDS
+            self.problem = CONNECTED
+            for packet in packets:
+                if self._stopping.is_set():
+                    break
+                stamp = self._clock() if time.monotonic() >= fresh_at else None
+                self._decoding.submit(Coded(decoder, packet, None if recording or not packet else packet.pts, stamp))
+        return recording
+
+    def _paced(self, packets: Iterator[Any], video: Any) -> Iterator[Any]:
+        """Each packet at its own time. Where times are missing or jump, packets follow at the mean frame rate."""
+        interval = 1 / float(video.average_rate or DEFAULT_FPS)
+        due, previous = time.monotonic() - interval, None
+        for packet in packets:
+            ticks = packet.dts if packet else None
+            step = interval if None in (ticks, previous) else float((ticks - previous) * video.time_base)
+            due = max(due + (step if 0 < step < SILENCE_SECONDS else interval), time.monotonic() - interval)
+            previous = ticks
+            self._stopping.wait(due - time.monotonic())
+            yield packet
+
+    def _on_decoded(self, frame: Any, coded: Coded) -> None:
+        """Where B-frames reorder pictures, the stamp of the completing packet keeps stamps in order."""
+        if coded.stamp is not None:
+            to_bgr = functools.partial(self._converter.upright, frame)
+            self._deliver(StreamFrame(coded.stamp, to_bgr), f"{coded.decoder.codec} {frame.width}x{frame.height}")
+
+    def _deliver(self, frame: StreamFrame, description: str) -> None:
+        with self._delivering:
+            if not self._stopping.is_set():
+                self.format = description
+                self.problem = "" if self.problem == CONNECTED else self.problem
+                self._on_frame(frame)
+
+
+class NewestFrames:
+    """Iterates over the index, picture and seconds since the first of a stream's frames, skipping to the newest.
+
+    It logs losses and lost connections, and raises `DataError` only if there is no first frame.
+    """
+
+    def __init__(self, source: str) -> None:
+        check_readable(source)
+        self.name, self.is_stopped, self._source = redact(source), False, source
+        self._newest: deque[tuple[int, StreamFrame]] = deque(maxlen=1)
+        self._arrived = threading.Event()
+        self._count, self._loss = 0, ""
+
+    def __iter__(self) -> Iterator[tuple[int, np.ndarray, float]]:
+        stream = Stream(self._source, self._on_frame, self._on_lost, repeat=False)
+        first, deadline, reported = None, time.monotonic() + FIRST_FRAME_SECONDS, ""
+        try:
+            while not self.is_stopped and (self._newest or not stream.has_ended):
+                if self._newest:
+                    index, frame = self._newest.pop()
+                    first, reported = frame.stamp if first is None else first, ""
+                    yield index, frame.to_bgr(), frame.stamp - first
+                elif first is None and time.monotonic() > deadline:
+                    break
+                else:
+                    if (problem := stream.problem) not in ("", reported, CONNECTING, CONNECTED):
+                        log.warning("%s: %s; trying again", self.name, reported := problem)
+                    self._arrived.wait(STOP_SECONDS)
+                    self._arrived.clear()
+        finally:
+            stream.stop()
+        if first is None and not self.is_stopped:
+            raise DataError(f"no frames from {self.name}: {stream.problem}")
+
+    def _on_frame(self, frame: StreamFrame) -> None:
+        self._newest.append((self._count, frame))
+        self._count, self._loss = self._count + 1, ""
+        self._arrived.set()
+
+    def _on_lost(self, frames: int, cause: str) -> None:
+        if cause != self._loss:
+            log.warning("%s: %s", self.name, cause)
+        self._loss = cause
+
+
+def _video_packets(container: Any, video: Any, ffmpeg_log: list[tuple[int, str, str]]) -> Iterator[Any]:
+    """The video's packets, with None for each that may be damaged. The log is captured on this thread."""
+    heard_at, suspects = time.monotonic(), 0
+    for packet in container.demux():
+        # FFmpeg ends a packet only on seeing the next, so the damage may be in either.
+        if packet.is_corrupt or any(text.startswith("RTP: missed") for _, _, text in ffmpeg_log):
+            suspects = 2
+        ffmpeg_log.clear()
+        if packet.stream is video and packet.size:
+            yield None if suspects else packet
+            heard_at, suspects = time.monotonic(), max(suspects - 1, 0)
+        elif time.monotonic() - heard_at > SILENCE_SECONDS:
+            raise DataError("its video has stopped")
+
+
+def _explain(error: Exception) -> str:
+    """The cause alone. The full text of a library's error may quote the source, with its password."""
+    if isinstance(error, DataError):
+        return str(error)
+    return _HINTS.get(type(error).__name__) or getattr(error, "strerror", None) or type(error).__name__
