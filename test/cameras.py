@@ -40,7 +40,7 @@ def encoder_options(codec, key_interval=10, extra=""):
     """As a camera encodes: no B-frames, and parameter sets before each key frame."""
     own = f"keyint={key_interval}:min-keyint={key_interval}:scenecut=0:repeat-headers=1:{extra}".strip(":")
     if codec == "hevc":
-        return {"preset": "ultrafast", "tune": "zerolatency", "x265-params": f"log-level=none:pools=none:{own}"}
+        return {"preset": "ultrafast", "tune": "zerolatency", "x265-params": f"log-level=none:pools=none:info=0:{own}"}
     return {"preset": "veryfast", "tune": "zerolatency", "x264-params": f"threads=1:{own}"}
 
 
@@ -64,16 +64,18 @@ def free_port(kind=socket.SOCK_DGRAM):
 
 
 class _Datagrams(io.RawIOBase):
-    """Sends each write as a datagram, unless `drops` says otherwise."""
+    """Sends each write as a datagram, unless `drops(the picture's number, the datagram's place in it)`."""
 
     def __init__(self, sender, port, drops):
         self._sender, self._port, self._drops = sender, port, drops
+        self.number = self.place = 0
 
     def writable(self):
         return True
 
     def write(self, data):
-        if not self._drops(bytes(data)):
+        self.place += 1
+        if not self._drops(self.number, self.place):
             self._sender.sendto(data, (HOST, self._port))
         return len(data)
 
@@ -85,7 +87,7 @@ class Camera(contextlib.AbstractContextManager):
         sent: the `time.time()` at which each number was sent.
     """
 
-    def __init__(self, target, codec="h264", form="rtp", size=(160, 96), fps=50, drops=lambda data: False, **options):
+    def __init__(self, target, codec="h264", form="rtp", size=(160, 96), fps=50, drops=lambda *_: False, **options):
         self.sent, self._stop = {}, threading.Event()
         arguments = target, codec, form, size, fps, drops, encoder_options(codec, **options)
         self._thread = threading.Thread(target=self._run, args=arguments, daemon=True)
@@ -98,13 +100,12 @@ class Camera(contextlib.AbstractContextManager):
     def _run(self, target, codec, form, size, fps, drops, options):
         with socket.socket(type=socket.SOCK_DGRAM) as sender:
             sender.bind((HOST, 0))
+            datagrams = _Datagrams(sender, target, drops)
             if isinstance(target, str):
                 container = av.open(target, "w", "rtsp", container_options={"rtsp_transport": "tcp"})
             else:
                 flags = {"flush_packets": "1", "packetsize": "1316", "rtpflags": "skip_rtcp"}
-                container = av.open(
-                    _Datagrams(sender, target, drops), "w", form, container_options=flags, buffer_size=1316
-                )
+                container = av.open(datagrams, "w", form, container_options=flags, buffer_size=1316)
             with container:
                 video = container.add_stream(ENCODERS[codec], fps, options)
                 video.width, video.height = size
@@ -116,6 +117,7 @@ class Camera(contextlib.AbstractContextManager):
                     if self._stop.wait(started + number / fps - time.monotonic()):
                         return
                     self.sent[number % 2**BITS] = time.time()
+                    datagrams.number, datagrams.place = number, 0
                     container.mux(packets)
 
 

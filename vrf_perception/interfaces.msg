@@ -1,5 +1,5 @@
-# The layouts of the vision_msgs 4.1 and tf2_msgs types that this package uses, in the concatenated form that bags
-# store. scripts/setup generates the types from it where ROS does not provide them.
+# The layouts of the types outside ROS's core that this package uses (vision_msgs is 4.1), in the concatenated form that
+# bags store. scripts/setup generates the types from it where ROS does not provide them.
 ================================================================================
 MSG: vision_msgs/Point2D
 float64 x

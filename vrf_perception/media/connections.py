@@ -2,7 +2,6 @@
 
 import io
 import ipaddress
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -73,7 +72,7 @@ def _open(target: Any, format_name: str | None, options: dict[str, str]) -> Any:
 
 
 def _open_udp(address: str) -> Any:
-    """Listens for MPEG-TS, a bare H.264 or H.265 stream, or either in RTP, which FFmpeg alone reads only with an SDP."""
+    """Listens for MPEG-TS, H.264 or H.265, bare or in RTP. For RTP it writes the SDP that FFmpeg needs."""
     try:
         url = urlsplit(f"udp://{address}")
         host, port = url.hostname or "0.0.0.0", url.port

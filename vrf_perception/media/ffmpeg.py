@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from vrf_perception.errors import ConfigError
+from vrf_perception.installing import how_to_install
 
 OLDEST_PYAV = 17  # it brings FFmpeg 8, whose H.265 decoder reports a missing reference picture
 
@@ -21,7 +22,7 @@ def require_av() -> Any:
         if int(av.__version__.partition(".")[0]) >= OLDEST_PYAV:
             return av
         found = f"is too old ({av.__version__})"
-    raise ConfigError(f"video needs PyAV, which {found}: run pip install 'av>={OLDEST_PYAV}'")
+    raise ConfigError(f"video needs PyAV, which {found}: {how_to_install('av')}")
 
 
 def captured_log() -> AbstractContextManager[list[tuple[int, str, str]]]:

@@ -10,8 +10,8 @@ from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.media.connections import OPEN_SECONDS, SILENCE_SECONDS
 from vrf_perception.settings.sources import redact
 
-SINK = "videoconvert ! video/x-raw,format=BGR ! appsink drop=true max-buffers=1 sync=false"
-_TO_BGR = {1: cv2.COLOR_GRAY2BGR, 4: cv2.COLOR_BGRA2BGR}  # by the number of channels
+_NEWEST_ONLY = "appsink drop=true max-buffers=1 sync=false"
+_TO_BGR = "videoconvert ! video/x-raw,format=BGR"  # OpenCV would hand over the planes of YUV as one grey picture
 
 
 def require_gstreamer() -> None:
@@ -23,17 +23,17 @@ def require_gstreamer() -> None:
 
 
 def pipeline_frames(pipeline: str) -> Iterator[np.ndarray]:
-    """Each frame as BGR, until the pipeline ends or fails. One without an appsink gets `SINK`."""
+    """Each frame as BGR, until the pipeline ends or fails. The pipeline may leave out its appsink."""
     if redact(pipeline) != pipeline:  # OpenCV's warnings quote the pipeline
         (getattr(cv2, "setLogLevel", None) or cv2.utils.logging.setLogLevel)(0)
-    complete = pipeline if re.search(r"!\s*appsink\b", pipeline) else f"{pipeline} ! {SINK}"
+    complete, sinks = re.subn(r"!\s*(?=appsink\b)", f"! {_TO_BGR} ! ", pipeline)
+    complete += "" if sinks else f" ! {_TO_BGR} ! {_NEWEST_ONLY}"
     capture = cv2.VideoCapture(complete, cv2.CAP_GSTREAMER, _timeouts())
     try:
         if not capture.isOpened():
             raise DataError("the pipeline does not start: try it with gst-launch-1.0, which gives the cause")
-        while (pixels := capture.read()[1]) is not None:
-            channels = pixels.shape[2] if pixels.ndim == 3 else 1
-            yield pixels if channels == 3 else cv2.cvtColor(pixels, _TO_BGR[channels])
+        while (bgr := capture.read()[1]) is not None:
+            yield bgr
     finally:
         capture.release()
 

@@ -99,7 +99,7 @@ class Stream:
             except Exception as error:
                 self.problem = _explain(error)
             else:
-                if was_recording and not self._repeat:
+                if self._stopping.is_set() or (was_recording and not self._repeat):
                     return
                 self.problem = self.problem if was_recording else "the stream has ended"
             self._stopping.wait(started + RETRY_SECONDS - time.monotonic())
@@ -206,9 +206,11 @@ class NewestFrames:
 def _video_packets(container: Any, video: Any, ffmpeg_log: list[tuple[int, str, str]]) -> Iterator[Any]:
     """The video's packets, with None for each that may be damaged. The log is captured on this thread."""
     heard_at, suspects = time.monotonic(), 0
+    # A loss while FFmpeg was opening the stream may be in any packet that it buffered then.
+    trusted_at = heard_at + BACKLOG_SECONDS if _tells_of_loss(ffmpeg_log) else 0
     for packet in container.demux():
         # FFmpeg ends a packet only on seeing the next, so the damage may be in either.
-        if packet.is_corrupt or any(text.startswith("RTP: missed") for _, _, text in ffmpeg_log):
+        if packet.is_corrupt or _tells_of_loss(ffmpeg_log) or time.monotonic() < trusted_at:
             suspects = 2
         ffmpeg_log.clear()
         if packet.stream is video and packet.size:
@@ -216,6 +218,10 @@ def _video_packets(container: Any, video: Any, ffmpeg_log: list[tuple[int, str, 
             heard_at, suspects = time.monotonic(), max(suspects - 1, 0)
         elif time.monotonic() - heard_at > SILENCE_SECONDS:
             raise DataError("its video has stopped")
+
+
+def _tells_of_loss(ffmpeg_log: list[tuple[int, str, str]]) -> bool:
+    return any(text.startswith("RTP: missed") for _, _, text in ffmpeg_log)
 
 
 def _explain(error: Exception) -> str:

@@ -87,9 +87,13 @@ class BgrConverter:
 
     def upright(self, frame: Any) -> np.ndarray:
         """The frame as 8-bit BGR, turned by its rotation metadata."""
-        self._reformatter = self._reformatter or require_av().video.reformatter.VideoReformatter()
+        av = require_av()
+        self._reformatter = self._reformatter or av.video.reformatter.VideoReformatter()
         is_deep_grey = frame.format.name.startswith("gray1")  # 10 to 16 bits, as thermal cameras record
-        pixels = self._reformatter.reformat(frame, format="gray16le" if is_deep_grey else "bgr24").to_ndarray()
+        try:
+            pixels = self._reformatter.reformat(frame, format="gray16le" if is_deep_grey else "bgr24").to_ndarray()
+        except av.FFmpegError as error:
+            raise DataError(f"a frame in {frame.format.name} cannot be converted: {error.strerror}") from None
         bgr = cv2.cvtColor(self._contrast.to_8_bits(pixels), cv2.COLOR_GRAY2BGR) if is_deep_grey else pixels
         return np.ascontiguousarray(np.rot90(bgr, round(frame.rotation / 90)))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from vrf_perception.errors import ConfigError
+from vrf_perception.settings.sources import sources
 from vrf_perception.settings.validators import *
 
 MODELS = ("vrf_detr", "mfa_yolo_n", "mfa_yolo_s", "mfa_yolo_m")
@@ -59,7 +60,10 @@ class NodeSettings(Validated):
     cameras: tuple[str, ...] = setting("", several(ros_name),
         "Camera namespaces. Empty is one camera, in the node's namespace.")
     image_topic: str = setting("image_raw", ros_name,
-        "The Image or CompressedImage topic, relative to each camera's namespace. With one camera it may be absolute.")
+        "The topic of images, H.264 or H.265, relative to each camera's namespace. With one camera it may be absolute.")
+    source: tuple[str, ...] = setting("", sources,
+        "A stream to read in place of `image_topic`: an RTSP, UDP or HTTP URL, a V4L2 device, a video file or a "
+        "GStreamer pipeline. One per camera.")
     rotation: tuple[int, ...] = setting(0, several(quarter_turn),
         "Clockwise degrees that turn a frame upright. One value, or one per camera.", live=True)
     hypothesis_threshold: float = setting(0.2, _score,
@@ -157,6 +161,8 @@ class Settings(GeolocationSettings, TrackingSettings, NodeSettings, DetectorSett
         for name in ("rotation", "mount_reference"):
             if len(getattr(self, name)) not in (1, cameras):
                 raise ConfigError(f"{name} needs one value, or one for each of the {cameras} cameras")
+        if len(self.source) not in (0, cameras):
+            raise ConfigError(f"source needs one value for each of the {cameras} cameras, not {len(self.source)}")
         if cameras > 1 and self.image_topic[0] in "/~":
             raise ConfigError(f"with several cameras image_topic must be relative, not {self.image_topic}")
         if len(self.camera_mount) not in (0, 6 * cameras):
