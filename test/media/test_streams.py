@@ -182,6 +182,6 @@ def test_a_pipeline_gives_bgr_and_is_restarted(sink):
 
 @pytest.mark.skipif(not HAS_GSTREAMER, reason="this OpenCV has no GStreamer")
 def test_a_broken_pipeline_shows_no_secret(capfd):
-    with reading("nosuchsrc user-pw=hunter2 ! appsink") as (stream, _, _):
-        wait_for(lambda: stream.problem != streams.CONNECTING)
-    assert "does not start" in stream.problem and "hunter2" not in stream.name + capfd.readouterr().err
+    with reading("filesrc location=/missing/token=hunter2 ! jpegdec") as (stream, _, _):
+        wait_for(lambda: "does not start" in stream.problem)
+    assert "hunter2" not in stream.name + capfd.readouterr().err

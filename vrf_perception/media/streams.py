@@ -25,6 +25,7 @@ BACKLOG_SECONDS = 0.1  # after connecting, in which frames are old ones that a s
 STOP_SECONDS = 0.3  # of waiting for a read to return; a longer one is left to time out by itself
 FIRST_FRAME_SECONDS = 15.0  # after which `NewestFrames` gives up: connecting, and a long wait for a key frame
 CONNECTING, CONNECTED = "connecting", "connected, and waiting for a key frame"
+_STARTING = "the pipeline has given no frame: check its elements with gst-launch-1.0"
 _HINTS = {  # by PyAV's class of error
     "ExitError": "no video arrives: check the address, the link, and that the camera is sending",
     "ConnectionRefusedError": "the connection is refused: check the port, and that the camera has started",
@@ -70,9 +71,11 @@ class Stream:
         repeat: bool = True,
     ) -> None:
         check_readable(source)
-        self.name, self.problem, self.format = redact(source), CONNECTING, ""
+        self._is_pipeline = kind_of(source) == "pipeline"
+        self.name, self.problem, self.format = redact(source), _STARTING if self._is_pipeline else CONNECTING, ""
         self._source, self._on_frame, self._clock, self._repeat = source, on_frame, clock, repeat
         self._converter = BgrConverter()
+        self._decoder: PacketDecoder | None = None
         self._stopping = threading.Event()
         self._delivering = threading.Lock()
         self._decoding = DecodingThread(self._on_decoded, on_lost)
@@ -83,6 +86,10 @@ class Stream:
     def has_ended(self) -> bool:
         return not self._thread.is_alive()
 
+    def explain_silence(self) -> str:
+        loss = self._decoder and self._decoder.loss
+        return self.problem or (f"{loss}; waiting for a key frame" if loss else "it has stalled")
+
     def stop(self) -> None:
         """Returns once no more callbacks will be made."""
         with self._delivering:
@@ -91,7 +98,7 @@ class Stream:
         self._thread.join(STOP_SECONDS)
 
     def _run(self) -> None:
-        read = self._read_pipeline if kind_of(self._source) == "pipeline" else self._read_packets
+        read = self._read_pipeline if self._is_pipeline else self._read_packets
         while not self._stopping.is_set():
             started = time.monotonic()
             try:
@@ -119,7 +126,7 @@ class Stream:
             video = container.streams.best("video") or (videos[0] if videos else None)
             if video is None or video.codec_context is None or container.format.name == "tty":  # tty draws text files
                 raise DataError("it has no video that FFmpeg can decode")
-            decoder = PacketDecoder(video.codec_context)
+            self._decoder = decoder = PacketDecoder(video.codec_context)
             packets = _video_packets(container, video, ffmpeg_log)
             if recording := is_recording(self._source, container):
                 packets = self._paced(packets, video)
@@ -183,14 +190,14 @@ class NewestFrames:
                 elif first is None and time.monotonic() > deadline:
                     break
                 else:
-                    if (problem := stream.problem) not in ("", reported, CONNECTING, CONNECTED):
+                    if (problem := stream.problem) not in ("", reported, CONNECTING, CONNECTED, _STARTING):
                         log.warning("%s: %s; trying again", self.name, reported := problem)
                     self._arrived.wait(STOP_SECONDS)
                     self._arrived.clear()
         finally:
             stream.stop()
         if first is None and not self.is_stopped:
-            raise DataError(f"no frames from {self.name}: {stream.problem}")
+            raise DataError(f"no frames from {self.name}: {stream.explain_silence()}")
 
     def _on_frame(self, frame: StreamFrame) -> None:
         self._newest.append((self._count, frame))

@@ -64,6 +64,8 @@ class NodeSettings(Validated):
     source: tuple[str, ...] = setting("", sources,
         "A stream to read in place of `image_topic`: an RTSP, UDP or HTTP URL, a V4L2 device, a video file or a "
         "GStreamer pipeline. One per camera.")
+    source_frame: str = setting("camera_optical_frame", text,
+        "The `frame_id` of a stream's frames. With `cameras`, each camera's namespace goes before it.")
     rotation: tuple[int, ...] = setting(0, several(quarter_turn),
         "Clockwise degrees that turn a frame upright. One value, or one per camera.", live=True)
     hypothesis_threshold: float = setting(0.2, _score,
