@@ -93,6 +93,15 @@ def test_a_datagram_lost_from_a_key_frame_costs_every_picture_that_depends_on_it
     assert [number for frame in frames if 11 <= (number := number_in(frame.to_bgr())) % 30 <= 20] == []
 
 
+def test_a_sender_that_restarts_at_another_size_is_followed():
+    port = free_port()
+    with reading(f"udp://{HOST}:{port}") as (_, frames, _):
+        for width, height in ((160, 96), (320, 240)):
+            with Camera(port, form="mpegts", size=(width, height), fps=100):
+                wait_for(lambda: frames and frames[-1].to_bgr().shape == (height, width, 3))  # noqa: B023
+    assert frames[0].to_bgr().shape == (96, 160, 3)
+
+
 def test_a_file_plays_at_its_own_pace_and_starts_again(tmp_path):
     path = write_video(tmp_path / "flight, 1.mp4", [index / 30 for index in range(12)])
     started = time.monotonic()

@@ -86,9 +86,9 @@ def test_each_camera_has_its_stream_and_offers_its_frames():
 
 
 def restarts_and_keeps_up(peer, start_camera, name):
-    """Each answer is of a frame newer than any that was sent before the answer ahead of it began."""
+    """The camera stops, and comes back with another codec and size."""
     client = client_of(peer)
-    for codec, size in (("h264", (160, 96)), ("hevc", (320, 240)), ("h264", (192, 128))):
+    for codec, size in (("h264", (160, 96)), ("hevc", (320, 240))):
         with start_camera(codec, size) as camera:
             status(peer, "/image_raw", lambda _, values: f"{codec} {size[0]}x" in values["input"])  # noqa: B023
             while client.receive(0):

@@ -1,6 +1,5 @@
 """A camera's stream, read on threads of its own and reopened for ever."""
 
-import functools
 import logging
 import threading
 import time
@@ -10,18 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vrf_perception.errors import DataError
+from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.media import gstreamer
 from vrf_perception.media.connections import SILENCE_SECONDS, is_recording, open_container
 from vrf_perception.media.ffmpeg import captured_log, require_av
 from vrf_perception.media.packets import Coded, DecodingThread, PacketDecoder
 from vrf_perception.media.video import DEFAULT_FPS, BgrConverter
-from vrf_perception.settings.sources import kind_of, redact
+from vrf_perception.settings.sources import HIDDEN, kind_of, redact
 
 log = logging.getLogger("vrf_perception")
 
 RETRY_SECONDS = 0.5  # between two attempts to connect
 BACKLOG_SECONDS = 0.1  # after connecting, in which frames are old ones that a server or FFmpeg had buffered
+NO_PICTURE_SECONDS = 4.0  # of packets without a picture, after which the sender may have changed its codec
 STOP_SECONDS = 0.3  # of waiting for a read to return; a longer one is left to time out by itself
 FIRST_FRAME_SECONDS = 15.0  # after which `NewestFrames` gives up: connecting, and a long wait for a key frame
 CONNECTING, CONNECTED = "connecting", "connected, and waiting for a key frame"
@@ -37,11 +37,13 @@ _HINTS = {  # by PyAV's class of error
 
 class StreamFrame(NamedTuple):
     stamp: Any  # what the stream's clock read when the frame arrived
-    to_bgr: Callable[[], np.ndarray]  # converts on use; call those of one stream from one thread
+    to_bgr: Callable[[], np.ndarray]  # converts on first use
 
 
 def check_readable(source: str) -> None:
-    """Raises `ConfigError` if the library that reads this kind of source is missing."""
+    """Raises `ConfigError` if the library that reads this kind of source is missing, or the source is redacted."""
+    if HIDDEN in source and redact(source) == source:
+        raise ConfigError(f"{source} has {HIDDEN} in place of its secrets, as in a dump of parameters: give it in full")
     if kind_of(source) == "pipeline":
         gstreamer.require_gstreamer()
     else:
@@ -76,6 +78,7 @@ class Stream:
         self._source, self._on_frame, self._clock, self._repeat = source, on_frame, clock, repeat
         self._converter = BgrConverter()
         self._decoder: PacketDecoder | None = None
+        self._decoded_at = 0.0
         self._stopping = threading.Event()
         self._delivering = threading.Lock()
         self._decoding = DecodingThread(self._on_decoded, on_lost)
@@ -131,10 +134,12 @@ class Stream:
             if recording := is_recording(self._source, container):
                 packets = self._paced(packets, video)
             fresh_at = 0 if recording else time.monotonic() + BACKLOG_SECONDS
-            self.problem = CONNECTED
+            self.problem, self._decoded_at = CONNECTED, time.monotonic()
             for packet in packets:
                 if self._stopping.is_set():
                     break
+                if not recording and time.monotonic() - self._decoded_at > NO_PICTURE_SECONDS:
+                    raise DataError(f"{decoder.loss or 'packets arrive'}, and no key frame has come")
                 stamp = self._clock() if time.monotonic() >= fresh_at else None
                 self._decoding.submit(Coded(decoder, packet, None if recording or not packet else packet.pts, stamp))
         return recording
@@ -153,8 +158,9 @@ class Stream:
 
     def _on_decoded(self, frame: Any, coded: Coded) -> None:
         """Where B-frames reorder pictures, the stamp of the completing packet keeps stamps in order."""
+        self._decoded_at = time.monotonic()
         if coded.stamp is not None:
-            to_bgr = functools.partial(self._converter.upright, frame)
+            to_bgr = self._converter.deferred(frame)
             self._deliver(StreamFrame(coded.stamp, to_bgr), f"{coded.decoder.codec} {frame.width}x{frame.height}")
 
     def _deliver(self, frame: StreamFrame, description: str) -> None:

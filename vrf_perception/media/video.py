@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -84,6 +86,17 @@ class BgrConverter:
     def __init__(self) -> None:
         self._contrast = AutoContrast()
         self._reformatter: Any = None
+        self._converting = threading.Lock()
+
+    def deferred(self, frame: Any) -> Callable[[], np.ndarray]:
+        """A function that converts the frame when it is first called, from any thread."""
+
+        @functools.cache
+        def to_bgr() -> np.ndarray:
+            with self._converting:
+                return self.upright(frame)
+
+        return to_bgr
 
     def upright(self, frame: Any) -> np.ndarray:
         """The frame as 8-bit BGR, turned by its rotation metadata."""

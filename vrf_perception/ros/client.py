@@ -78,7 +78,7 @@ class CameraClient:
         reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
         arguments = message_type, self.image_topic, QoSProfile(depth=1, reliability=reliability)
         self._publisher = self.peer.node.create_publisher(*arguments, event_callbacks=NO_PUBLISHER_EVENTS)
-        self._await_labels(timeout)
+        self.await_labels(timeout)
         self.peer.wait_for(self._is_followed, f"a detector node to subscribe to {self.image_topic}", timeout)
 
     def disconnect(self) -> None:
@@ -93,7 +93,7 @@ class CameraClient:
         if self._publisher is None or (self._publisher.msg_type is not message_type and message_type is not bytes):
             self.connect(message_type)
         elif not self._connected:
-            self._await_labels(TIMEOUT)
+            self.await_labels()
         if is_array:
             frame = image_message(frame, make_header(time.time_ns() if stamp_ns is None else stamp_ns, frame_id))
         self._publisher.publish(frame)
@@ -118,7 +118,7 @@ class CameraClient:
             raise NodeError(f"the node did not answer a frame of {self.image_topic} in {TIMEOUT:g} s")
         return answer
 
-    def _await_labels(self, timeout: float) -> None:
+    def await_labels(self, timeout: float = TIMEOUT) -> None:
         """Subscriptions are discovered in order, so labels on a new one prove that the node knows all the others."""
         if self._labels is not None:
             self.peer.destroy(self.peer.node.destroy_subscription, self._labels)

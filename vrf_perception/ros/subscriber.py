@@ -2,18 +2,22 @@
 
 import functools
 import importlib
+import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from vrf_perception.media.encodings import FrameDecoder
 from vrf_perception.ros.messages import IMAGE_TYPES, nanoseconds
 from vrf_perception.ros.topics import Topics
 from vrf_perception.ros.transport import SilentLosses, cure_for_loss
+from vrf_perception.ros.video_topics import VIDEO_TYPES, VideoFrame, VideoTopic, header_of, is_video
 
 SENSOR_QUEUE = 100  # messages; a second of the fastest pose stream, in case the executor is held up
+SUFFIXES = ("", "/compressed", "/ffmpeg", "/foxglove")  # of image_transport's topics, in order of preference
 
 
 class Offer(NamedTuple):
@@ -52,12 +56,16 @@ class Subscriber:
         wanted = {offer for offer in offers if offer[:2] == offers[-1][:2]}
         for offer in self.offers.keys() - wanted:
             self._topics.destroy(self.offers.pop(offer))
+        self._missing_package = ""
         for offer in wanted - self.offers.keys():
             package, _, name = offer.type_name.split("/")
             try:
                 message_type = getattr(importlib.import_module(f"{package}.msg"), name)
             except ImportError as error:
-                self._missing_package = f"{self.topic} carries {offer.type_name}, which is not installed: {error}"
+                self._missing_package = f"{offer.topic} carries {offer.type_name}, which is not installed: {error}"
+                if offer.type_name in VIDEO_TYPES:
+                    distro = os.environ.get("ROS_DISTRO", "$ROS_DISTRO")
+                    self._missing_package += f"; sudo apt install ros-{distro}-{package.replace('_', '-')}"
             else:
                 self.offers[offer] = self._subscribe(offer, message_type)
 
@@ -98,10 +106,11 @@ class Subscriber:
 
 
 class ImageSubscriber(Subscriber):
-    """Calls `callback` with each frame of `topic` or, while that has no publisher, of `topic`/compressed.
+    """Calls `callback` with each frame of `topic` or, while that has no publisher, of one with a suffix.
 
     `on_lost` is called with the number of best-effort frames that have gone missing, and `on_appear` when a topic
-    without a publisher gets one.
+    without a publisher gets one. `on_video_lost` gets a number of H.264 or H.265 frames that have no whole picture, and
+    the cause.
     """
 
     def __init__(
@@ -111,9 +120,11 @@ class ImageSubscriber(Subscriber):
         callback: Callable[[Any], None],
         on_lost: Callable[[int], None],
         on_appear: Callable[[], None],
+        on_video_lost: Callable[[int, str], None],
     ) -> None:
-        super().__init__(topics, topic, list(IMAGE_TYPES), callback)
-        self.decode = FrameDecoder().decode
+        super().__init__(topics, topic, [*IMAGE_TYPES, *VIDEO_TYPES], callback)
+        self._images, self._on_video_lost = FrameDecoder(), on_video_lost
+        self._video: VideoTopic | None = None
         self._recent: deque[tuple[bool, int]] = deque(maxlen=8)  # the reliability and stamp of the last few frames
         self._on_lost = lambda event: on_lost(event.total_count_change)
         self._count_lost, self._on_appear, self._silent_losses = on_lost, on_appear, SilentLosses()
@@ -126,23 +137,37 @@ class ImageSubscriber(Subscriber):
         if (lost := self._silent_losses.poll()) and not all(offer.reliable for offer in self.offers):
             self._count_lost(lost)
 
+    def close(self) -> None:
+        super().close()
+        self._end_video()
+
+    def decode(self, message: Any) -> np.ndarray:
+        return message.to_bgr() if isinstance(message, VideoFrame) else self._images.decode(message)
+
+    def offer(self, header: Any, bgr: np.ndarray) -> None:
+        """These frames are on a topic already."""
+
     def explain_loss(self) -> str:
         return cure_for_loss(self._publishers) or "its buffers are large enough, so the CPU or the link is overloaded"
 
     def explain_silence(self) -> str:
         node = self._topics.node
+        if self._missing_package:
+            return self._missing_package
+        if self._publishers and self._video and (cause := self._video.explain_silence()):
+            return f"no pictures from {next(iter(self.offers))}: {cause}"
         if self._publishers:
             cure = cure_for_loss(self._publishers)
             causes = "it has stalled" + (f", or its frames are lost in transport; for that, {cure}" if cure else "")
             return f"no frames from the publisher of {next(iter(self.offers))}: {causes}"
         if node.count_publishers(self.topic):
             return super().explain_silence()
-        images = [topic for topic, types in node.get_topic_names_and_types() if IMAGE_TYPES.keys() & types]
+        images = [topic for topic, types in node.get_topic_names_and_types() if set(self._types) & set(types)]
         existing = [topic for topic in images if node.count_publishers(topic) and not topic.endswith("/debug_image")]
         return f"no publisher on {self.topic}; image topics that exist: {', '.join(sorted(existing)) or 'none'}"
 
     def _listed(self, suffix: str = "") -> dict[bytes, Offer]:
-        return super()._listed() or super()._listed("/compressed")
+        return next(filter(None, map(super()._listed, SUFFIXES)), {})
 
     def _suit(self, offer: Offer) -> Offer:
         """Reliable where it is offered, since best effort loses a whole frame with any one of its fragments."""
@@ -153,7 +178,8 @@ class ImageSubscriber(Subscriber):
         return [Offer(self.topic, self._types[0], reliable=True)]
 
     def _subscribe(self, offer: Offer, message_type: type) -> Any:
-        arguments = message_type, offer.topic, functools.partial(self._on_frame, offer.reliable), _qos(offer, depth=1)
+        depth = 1 if offer.type_name == self._types[0] else SENSOR_QUEUE  # only an Image cannot be a video's packet
+        arguments = message_type, offer.topic, functools.partial(self._on_frame, offer.reliable), _qos(offer, depth)
         if self._publishers:
             self._topics.node.get_logger().info(f"listening to {offer}")
         try:
@@ -167,12 +193,22 @@ class ImageSubscriber(Subscriber):
     def _on_frame(self, reliable: bool, message: Any) -> None:
         """With publishers of both reliabilities there are two subscriptions, and a reliable frame arrives on both."""
         if len(self.offers) > 1:
-            stamp = nanoseconds(message.header.stamp)
+            stamp = nanoseconds(header_of(message).stamp)
             if (not reliable, stamp) in self._recent:
                 self._recent.remove((not reliable, stamp))
                 return
             self._recent.append((reliable, stamp))
-        self._callback(message)
+        if is_video(message):
+            self._video = self._video or VideoTopic(self._callback, self._on_video_lost)
+            self._video.add(message)
+        else:
+            self._end_video()
+            self._callback(message)
+
+    def _end_video(self) -> None:
+        if self._video is not None:
+            self._video.stop()
+            self._video = None
 
 
 def _qos(offer: Offer, depth: int) -> QoSProfile:

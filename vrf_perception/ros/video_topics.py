@@ -25,6 +25,11 @@ class VideoFrame(NamedTuple):
     to_bgr: Callable[[], np.ndarray]
 
 
+def header_of(message: Any) -> Header:
+    """Foxglove's CompressedVideo has a header's fields, but no header."""
+    return getattr(message, "header", None) or Header(stamp=message.timestamp, frame_id=message.frame_id)
+
+
 def is_video(message: Any) -> bool:
     name = type(message).__name__
     return name != "Image" and (name != "CompressedImage" or codec_named(message.format) is not None)
@@ -48,7 +53,7 @@ class VideoTopic:
         self._awaits_picture = False
 
     def add(self, message: Any) -> None:
-        header = getattr(message, "header", None) or Header(stamp=message.timestamp, frame_id=message.frame_id)
+        header = header_of(message)
         try:
             decoder = self._decoder_for(message.format if hasattr(message, "format") else message.encoding)
         except (ConfigError, DataError) as error:
@@ -62,11 +67,6 @@ class VideoTopic:
             self._headers.pop(number - _REMEMBERED_HEADERS, None)
             self._awaits_picture = True
             self._decoding.submit(Coded(decoder, packet, nanoseconds(header.stamp) or None))
-
-    def lose(self) -> None:
-        """Tells it that the middleware has lost a message."""
-        if self._decoder is not None:
-            self._decoding.submit(Coded(self._decoder, None, None))
 
     def explain_silence(self) -> str:
         """Why packets give no picture; empty if the latest gave one."""
@@ -88,7 +88,7 @@ class VideoTopic:
     def _on_decoded(self, frame: Any, coded: Coded) -> None:
         self._awaits_picture = False
         if header := self._headers.get(frame.pts):
-            self._on_frame(VideoFrame(header, functools.partial(self._converter.upright, frame)))
+            self._on_frame(VideoFrame(header, self._converter.deferred(frame)))
 
 
 def _refuse(cause: str) -> np.ndarray:

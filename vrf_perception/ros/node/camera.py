@@ -108,6 +108,7 @@ class CameraChannel:
                 self._locate(arrival, result, self._rig_reader.rig, health)
         with self._stage("drawing"):
             self.publishers.pictures(header, result)
+            self.images.offer(header, result.bgr)
         arrival.times_ms["extras_ms"] = (time.monotonic() - started) * 1000
         stage_ms = result.stage_ms
         self.health.count_answer(arrival.times_ms | {f"detector_{name}_ms": ms for name, ms in stage_ms.items()})

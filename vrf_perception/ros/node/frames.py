@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from vrf_perception.ros.node.diagnostics import CameraHealth
+from vrf_perception.ros.node.stream_input import StreamInput
 from vrf_perception.ros.subscriber import ImageSubscriber
 from vrf_perception.ros.topics import Topics
 from vrf_perception.settings import Settings
@@ -25,6 +26,9 @@ class FrameInput(Protocol):
     def decode(self, message: Any) -> np.ndarray:
         """The frame's picture as BGR, or a `DataError`."""
 
+    def offer(self, header: Any, bgr: np.ndarray) -> None:
+        """Publishes an answered frame for viewers and bags, unless it came from a topic."""
+
     def describe(self) -> str:
         """How frames arrive."""
 
@@ -38,4 +42,12 @@ class FrameInput(Protocol):
 def open_frames(
     topics: Topics, settings: Settings, camera: int, on_frame: Callable[[Any], None], health: CameraHealth
 ) -> FrameInput:
-    return ImageSubscriber(topics, settings.image_topic, on_frame, health.count_lost, health.expect_frames)
+    def on_video_lost(frames: int, cause: str) -> None:
+        health.lost += frames
+        health.flag(cause)
+
+    if settings.source and settings.source[camera]:
+        return StreamInput(topics, settings, camera, on_frame, on_video_lost)
+    return ImageSubscriber(
+        topics, settings.image_topic, on_frame, health.count_lost, health.expect_frames, on_video_lost
+    )

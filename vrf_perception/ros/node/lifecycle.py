@@ -34,7 +34,7 @@ from vrf_perception.ros.node.diagnostics import (
     Status,
     status_message,
 )
-from vrf_perception.ros.node.parameters import declare_parameters
+from vrf_perception.ros.node.parameters import changed_values, declare_parameters
 from vrf_perception.ros.node.worker import Worker
 from vrf_perception.ros.topics import Topics
 from vrf_perception.settings import ROWS
@@ -169,7 +169,7 @@ class DetectorNode(LifecycleNode):
             return SetParametersResult(successful=True)
         with self._changing:
             try:
-                self._change({c.name: ROWS[c.name].default if c.value is None else c.value for c in known})
+                self._change(changed_values(known, self.settings))
             except Exception as error:
                 self.get_logger().warning(f"refused a change of parameters: {_one_line(error)}")
                 return SetParametersResult(successful=False, reason=_one_line(error))

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,8 +11,10 @@ from typing import Any
 import yaml
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.node import Node
+from rclpy.parameter import Parameter
 
 from vrf_perception.settings import ROWS, Settings, suggestion
+from vrf_perception.settings.sources import redact
 from vrf_perception.settings.table import Row
 
 
@@ -20,7 +23,10 @@ def declare_parameters(node: Node) -> Settings:
     given = {name: parameter.value for name, parameter in node._parameter_overrides.items()}
     settings = Settings(**{name: value for name, value in given.items() if name in ROWS and value is not None})
     for row in ROWS.values():
-        node.declare_parameter(row.name, row.default, _descriptor(row))
+        if row.name == "source":
+            node.declare_parameter(row.name, _shown(given.get(row.name) or ""), _descriptor(row), ignore_override=True)
+        else:
+            node.declare_parameter(row.name, row.default, _descriptor(row))
     for name in given:
         if not node.has_parameter(name) and not name.startswith("qos_overrides."):
             node.get_logger().warning(f"ignoring the unknown parameter {name}{suggestion(name, ROWS)}")
@@ -29,6 +35,33 @@ def declare_parameters(node: Node) -> Settings:
             own = f"this node is {node.get_fully_qualified_name()}, so key it with that or with /**"
             node.get_logger().warning(f"the section {missed[0]} of {path} was not applied: {own}")
     return settings
+
+
+def changed_values(changes: list[Parameter], settings: Settings) -> dict[str, Any]:
+    """The values that the changes ask for. It hides the secrets of `source` in the change itself, which ROS publishes.
+
+    A source that is set to what it reads as, as by loading a dump, keeps its secrets.
+    """
+    values = {change.name: ROWS[change.name].default if change.value is None else change.value for change in changes}
+    for change in changes:
+        if change.name == "source" and change.value is not None:
+            in_force = {redact(source): source for source in settings.source}
+            asked = ROWS["source"].parse(change.value)
+            unchanged = asked == tuple(map(redact, settings.source))
+            values["source"] = settings.source if unchanged else [in_force.get(source, source) for source in asked]
+            change._value = _shown(change.value)
+    return values
+
+
+def _shown(value: Any) -> Any:
+    """A value of `source` without its secrets, in the same type. Any node can read a parameter, and bags record it."""
+    sources = list(ROWS["source"].parse(value))
+    shown = [str(redact(source)) for source in sources]
+    if shown == sources:
+        return value
+    if isinstance(value, str):
+        return shown[0] if len(shown) == 1 else f"[{', '.join(map(shlex.quote, shown))}]"
+    return shown
 
 
 def _sections_for_another_node(path: Path, own_name: str) -> list[str]:

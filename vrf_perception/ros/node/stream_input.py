@@ -62,7 +62,7 @@ class StreamInput:
         return f"no frames from {redact(self._source)}: {self._stream and self._stream.explain_silence()}"
 
     def explain_loss(self) -> str:
-        return ""
+        return "check the link to the camera"
 
     def _on_stream_frame(self, frame: StreamFrame) -> None:
         self._on_frame(VideoFrame(make_header(frame.stamp, self._frame_id), frame.to_bgr))
