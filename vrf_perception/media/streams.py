@@ -150,7 +150,7 @@ class Stream:
         due, previous = time.monotonic() - interval, None
         for packet in packets:
             ticks = packet.dts if packet else None
-            step = interval if None in (ticks, previous) else float((ticks - previous) * video.time_base)
+            step = interval if ticks is None or previous is None else float((ticks - previous) * video.time_base)
             due = max(due + (step if 0 < step < SILENCE_SECONDS else interval), time.monotonic() - interval)
             previous = ticks
             self._stopping.wait(due - time.monotonic())
