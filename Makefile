@@ -12,7 +12,8 @@ test: export ROS_PYTHON_CHECK_FIELDS := 1
 setup:
 	@scripts/setup
 
-test: setup
+test:
+	@scripts/setup --tests
 	scripts/in-env python -m ruff check
 	scripts/in-env python -m ruff format --check
 	scripts/in-env python -m mypy

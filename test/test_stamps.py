@@ -1,6 +1,8 @@
+from random import Random
+
 import pytest
 
-from vrf_perception.stamps import Timeline
+from vrf_perception.stamps import ClockOffset, MissingStamps, Timeline
 
 
 @pytest.mark.parametrize(
@@ -23,3 +25,17 @@ def test_each_kind_of_step_is_told_from_the_others(stamps, steps):
 def test_time_goes_on_from_before_a_stray_stamp():
     timeline = Timeline()
     assert [timeline.advance(stamp)[1] for stamp in (10, 500, 10.5)][1:] == [490, 0.5]
+
+
+def test_missing_stamps_go_on_from_the_last_real_one():
+    stamps = MissingStamps()
+    assert [stamps.fill(*each) for each in ((0, 500), (0, 501), (7, 502), (0, 504), (10, 505))] == [0, 1, 7, 9, 10]
+
+
+def test_another_clock_is_followed_by_its_least_delayed_message_and_through_a_jump():
+    clock, random = ClockOffset(), Random(0)
+    for step in range(600):
+        now, epoch = 5000 + step / 30, 4990 if step < 300 else -1.7e9
+        clock.observe(now - epoch, now + 0.002 + random.expovariate(1 / 0.03))
+        if step % 300 > 60:
+            assert clock.seconds == pytest.approx(epoch, abs=0.012)

@@ -55,7 +55,8 @@ class SharedDetector:
         """Each frame's objects, the model that found them, and the detector's `stage_ms`."""
         with self._lock:
             found = self._detector.batch(frames)
-            if self._detector.description != self.info.description:  # a faster back end has become ready
+            # While a back end is being built for one camera, a stand-in answers it, and the description alternates.
+            if self._detector.description != self.info.description and not getattr(self._detector, "preparing", False):
                 self.info = replace(self.info, description=self._detector.description)
             return found, self.info, {name: float(ms) for name, ms in self._detector.stage_ms.items()}
 

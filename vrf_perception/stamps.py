@@ -4,6 +4,7 @@ import enum
 import math
 
 JUMP_SECONDS = 1.0  # drivers and networks reorder stamps by far less than this, and a bag loops by more
+MAX_CLOCK_DRIFT = 0.005  # s per s; crystals drift by far less, but a clock that is being slewed may come near
 DOUBT_SECONDS = 2.0  # stamps that stepped back and then ran on steadily for this long follow a corrected clock
 
 
@@ -96,3 +97,22 @@ class StampLag:
             self._doubted_seconds, lag = None, 0.0
         self._due, self._due_before_jump = stamp + lag + self._interval, due + self._interval
         return step, lag
+
+
+class ClockOffset:
+    """What to add to another computer's stamps to put them on this one's clock.
+
+    It is the least difference between a message's arrival and its stamp, which is that of the least delayed message.
+    """
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._timeline = Timeline()
+
+    def observe(self, stamp: float, arrival: float) -> None:
+        step, elapsed = self._timeline.advance(stamp)
+        measured = arrival - stamp
+        if step is Step.NEXT and measured - self.seconds < JUMP_SECONDS:
+            self.seconds = min(measured, self.seconds + MAX_CLOCK_DRIFT * elapsed)
+        elif step not in (Step.FROZEN, Step.LATE):  # one of the two clocks has been set
+            self.seconds = measured

@@ -7,6 +7,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from vrf_perception import Settings
+from vrf_perception.errors import ConfigError
 from vrf_perception.geo import Camera, CameraRig, CannotLocate, Pose, Vehicle
 from vrf_perception.geo.rig import OPTICAL
 
@@ -115,3 +116,49 @@ def test_intrinsics_that_no_such_camera_has_are_refused(k, cause):
     fields = {"d": [], "r": np.eye(3), "distortion_model": "", "binning_x": 0, "binning_y": 0, "roi": region}
     with pytest.raises(CannotLocate, match=cause):
         Camera.from_camera_info(types.SimpleNamespace(width=640, height=480, k=np.array(k, float), **fields))
+
+
+def test_a_stamp_offset_takes_out_a_delay():
+    assert east_and_std(rig_on_a_vehicle(stamp_offset=-0.5).viewpoint(105)) == (45, 0.5)
+
+
+def test_a_field_of_view_gives_a_camera_of_the_frames_size_with_errors_that_grow_outwards():
+    rig = CameraRig(
+        rig_on_a_vehicle(camera_fov="auto,90", cameras="a,b", camera_mount=[0, 0, 0, 0, 90, 0] * 2).vehicle, 1
+    )
+    camera = rig.viewpoint(105, size=(640, 480)).camera
+    assert camera.rays(np.array([[640, 240]]))[0] == pytest.approx([0.5**0.5, 0, 0.5**0.5])
+    centre, edge = np.linalg.norm(camera.calibration_errors(np.array([[320, 240], [640, 240]])), axis=(1, 2))
+    assert 0 < 3 * centre < edge and CameraRig(rig.vehicle, 0).calibration is None
+
+
+CALIBRATION = """image_width: 640
+image_height: 480
+camera_name: narrow_stereo
+camera_matrix: {rows: 3, cols: 3, data: [500., 0., 322., 0., 501., 238., 0., 0., 1.]}
+distortion_model: plumb_bob
+distortion_coefficients: {rows: 1, cols: 5, data: [-0.2, 0.1, 1e-05, 0, 0]}
+"""
+
+
+@pytest.mark.parametrize("saved", [CALIBRATION.encode(), CALIBRATION.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_a_calibration_file_stands_in_for_camera_info(tmp_path, saved):
+    (tmp_path / "my camera.yaml").write_bytes(saved)
+    camera = CameraRig(Vehicle(Settings(camera_calibration=f"file://{tmp_path}/my camera.yaml"))).calibration
+    assert (camera.matrix[1, 1], camera.distortion[2], camera.width, camera.focal_std) == (501, 1e-5, 640, 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (None, "No such file"),
+        ("[", "not a ROS camera"),
+        ("a: 1", "not a ROS camera"),
+        (CALIBRATION.replace("640", "1920"), "another image size"),
+    ],
+)
+def test_a_bad_calibration_file_is_named(tmp_path, text, cause):
+    if text:
+        (tmp_path / "ost.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=f"ost.yaml.*{cause}"):
+        Camera.from_file(tmp_path / "ost.yaml")

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import cv2
 import numpy as np
+import yaml
 
+from vrf_perception.errors import ConfigError
 from vrf_perception.geo.pose import CannotLocate
 
 _COEFFICIENTS = {"plumb_bob": (4, 5, 8, 12, 14), "rational_polynomial": (8, 12, 14)}  # how many each model may have
@@ -16,6 +20,16 @@ _MAX_OFFSET = 0.12
 _MAX_SHARED_OFFSET = 0.07  # on both axes in one direction, which is what intrinsics of another image size give
 _MIN_FOCAL = 0.1  # as a share of the longer side: a field of view of 157°. Less is a focal length in millimetres.
 _MAX_ASPECT = 2.1  # of fx to fy; 2 is a sensor that is binned along one axis
+# Standard deviations for a camera that is known only by its field of view.
+_DATA_SHEET_FOCAL_STD = 0.05  # as a share; data sheets round the angle, and video modes crop
+_DATA_SHEET_K1_STD = 0.1  # the first radial coefficient of a lens that is not a fisheye
+_DATA_SHEET_CENTRE_STD = 0.01  # as a share of the width
+_YAML_KEYS = {
+    "k": "camera_matrix",
+    "d": "distortion_coefficients",
+    "r": "rectification_matrix",
+    "p": "projection_matrix",
+}
 _ROUND_TRIP = 0.5  # px: the largest reprojection error of an undistorted point
 _UNTIL_EXACT = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1e-3)
 
@@ -28,6 +42,7 @@ class Camera:
         matrix: [3, 3] intrinsics, with pixel centres at whole numbers as in OpenCV and ROS.
         distortion: OpenCV's coefficients, of its fisheye model if `fisheye`.
         rectification: [3, 3] from the optical frame to that of the picture, for a rectified stereo camera.
+        focal_std: the standard deviation of the focal length, as a share of it. 0 is a calibrated camera.
     """
 
     matrix: np.ndarray
@@ -36,6 +51,7 @@ class Camera:
     distortion: np.ndarray = field(default_factory=lambda: np.zeros(4))
     fisheye: bool = False
     rectification: np.ndarray = field(default_factory=lambda: np.eye(3))
+    focal_std: float = 0.0
 
     def __post_init__(self) -> None:
         if not np.array_equal(np.tril(self.matrix, -1), np.zeros((3, 3))) or self.matrix[2][2] != 1:
@@ -49,7 +65,7 @@ class Camera:
         matrix = np.reshape(info.p, (3, 4))[:, :3].copy() if rectified else np.reshape(info.k, (3, 3)).copy()
         distortion, rectification = np.array(info.d, float), np.reshape(info.r, (3, 3))
         if not (np.isfinite(matrix).all() and np.isfinite(distortion).all() and min(matrix[0, 0], matrix[1, 1]) > 1):
-            raise CannotLocate("the camera is not calibrated: its CameraInfo has no focal length")
+            raise CannotLocate("the camera is not calibrated: it has no focal length; calibrate it, or set camera_fov")
         _check_plausible(matrix, info.width, info.height)
         model = info.distortion_model
         fisheye = model in ("equidistant", "fisheye") and not rectified
@@ -67,6 +83,48 @@ class Camera:
         width, height = np.array([info.roi.width or info.width, info.roi.height or info.height]) // binning
         turned = rectified and rectification.any()
         return cls(matrix, int(width), int(height), distortion, fisheye, rectification if turned else np.eye(3))
+
+    @classmethod
+    def from_fov(cls, degrees: float, width: int, height: int) -> Camera:
+        """A camera of which only the horizontal field of view is known, as from a data sheet."""
+        focal = width / 2 / np.tan(np.radians(degrees) / 2)
+        matrix = np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
+        return cls(matrix, width, height, focal_std=_DATA_SHEET_FOCAL_STD)
+
+    @classmethod
+    def from_file(cls, path: str | Path, rectified: bool = False) -> Camera:
+        """Reads the YAML that ROS's camera_calibration writes. `path` may be a `file://` URL, as drivers take it."""
+        path = Path(str(path).removeprefix("file://")).expanduser()
+        try:
+            content = yaml.safe_load(path.read_bytes())
+            arrays = {name: np.array(content[key]["data"], float) for name, key in _YAML_KEYS.items() if key in content}
+            info = SimpleNamespace(
+                **{"d": np.zeros(0), "r": np.eye(3)} | arrays,
+                width=int(content["image_width"]),
+                height=int(content["image_height"]),
+                distortion_model=content.get("distortion_model", "plumb_bob"),
+                binning_x=0,
+                binning_y=0,
+                roi=SimpleNamespace(x_offset=0, y_offset=0, width=0, height=0),
+            )
+            return cls.from_camera_info(info, rectified)
+        except (OSError, CannotLocate) as error:
+            raise ConfigError(f"the camera calibration {path} cannot be used: {error}") from None
+        except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
+            needs = "image_width, image_height and a camera_matrix whose data has nine numbers"
+            raise ConfigError(f"{path} is not a ROS camera calibration, which has {needs}") from None
+
+    def calibration_errors(self, points: np.ndarray) -> np.ndarray:
+        """[N, 2, K] px by which each point is off, for one standard deviation of each error of the calibration.
+
+        Those errors are of the focal length, of the unknown radial distortion, and of the principal point.
+        """
+        if not self.focal_std:
+            return np.zeros((len(points), 2, 0))
+        offsets = points - self.matrix[:2, 2]
+        radii = np.square(offsets / self.matrix.diagonal()[:2]).sum(1, keepdims=True)
+        radial = np.stack([self.focal_std * offsets, _DATA_SHEET_K1_STD * radii * offsets], 2)
+        return np.dstack([radial, np.tile(_DATA_SHEET_CENTRE_STD * self.width * np.eye(2), (len(points), 1, 1))])
 
     def check_size(self, width: int, height: int) -> None:
         if (self.width, self.height) != (width, height):

@@ -1,5 +1,6 @@
 """A camera on the vehicle: from telemetry to where each frame was taken."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from vrf_perception.geo.history import PoseHistory
 from vrf_perception.geo.locator import Ground
 from vrf_perception.geo.pose import CannotLocate, Pose
 from vrf_perception.geo.vehicle import Vehicle
-from vrf_perception.settings import MOUNT_REFERENCES, choose
+from vrf_perception.settings import MOUNT_REFERENCES, choose, per_camera
 from vrf_perception.stamps import JUMP_SECONDS, StampLag, Step
 
 OPTICAL = Pose(rotation=np.array([[0.0, 0.0, 1.0], [-1.0, 0.0, 0.0], [0.0, -1.0, 0.0]]))  # in forward, left, up
@@ -49,14 +50,17 @@ class CameraRig:
     """The mount comes from a gimbal's attitude, from `camera_mount`, or else from TF. It is never guessed.
 
     Attributes:
-        calibration: a `Camera`, or the latest sensor_msgs/CameraInfo.
+        calibration: a `Camera`, the latest sensor_msgs/CameraInfo, or a horizontal field of view in degrees.
+        latency: the seconds from the latest frame's stamp to its arrival.
     """
 
     def __init__(self, vehicle: Vehicle, camera: int = 0, rectified: bool = False) -> None:
         self.vehicle, self._camera, self._rectified = vehicle, camera, rectified
         self._lag = StampLag()
         self._latest = (0.0, 0)  # the stamp and the pose's `resets` of the newest frame
-        self.calibration: Any = None
+        settings, self.latency = vehicle.settings, math.inf
+        path = per_camera(settings.camera_calibration, camera)
+        self.calibration: Any = Camera.from_file(path, rectified) if path else per_camera(settings.camera_fov, camera)
         numbers, self._reference = vehicle.settings.mount_of(camera)
         self._mount = Pose.from_angles(numbers[:3], *numbers[3:]) if numbers else None
         self._attitudes, self._mavlink = PoseHistory("gimbal attitude"), False
@@ -69,16 +73,21 @@ class CameraRig:
                 self._reference, self._attitudes = reference, PoseHistory(self._attitudes.name)
             self._attitudes.add_pose(stamp, (0, 0, 0), xyzw)
 
-    def viewpoint(self, stamp: float, frame_id: str = "", arrival: float | None = None) -> Viewpoint:
+    def viewpoint(
+        self, stamp: float, frame_id: str = "", arrival: float | None = None, size: tuple[int, int] = (0, 0)
+    ) -> Viewpoint:
         """Call it once for each frame, in order. Raises `CannotLocate` if an input is missing, stale or unusable.
 
         Args:
             arrival: when the frame arrived, on the poses' clock. It stands in for a stamp that was left at zero.
+            size: the frame's width and height, for a camera that is known only by its field of view.
         """
         camera, vehicle = self.calibration, self.vehicle
         with vehicle.lock:
             stamp, stamp_std = self._exposure_time(stamp, arrival)
-            if not isinstance(camera, Camera):
+            if isinstance(camera, float):
+                camera = Camera.from_fov(camera, *size)
+            elif not isinstance(camera, Camera):
                 camera = Camera.from_camera_info(camera, self._rectified)
             pose = self._pose(stamp, frame_id)
             if stamp_std and stamp < self._latest[0] and pose.resets != self._latest[1]:
@@ -96,10 +105,13 @@ class CameraRig:
 
     def _exposure_time(self, stamp: float, arrival: float | None) -> tuple[float, float]:
         """When the frame was taken, and the standard deviation of that."""
+        offset = per_camera(self.vehicle.settings.stamp_offset, self._camera)
+        self.latency = math.inf if arrival is None else arrival - (stamp or arrival)
         if arrival and not stamp:
             self._lag.skip()
-            return arrival, ARRIVAL_STD
+            return arrival + offset, ARRIVAL_STD
         step, lag = self._lag.advance(stamp, arrival)
+        stamp += offset
         if step is Step.FROZEN:
             raise CannotLocate("the camera's stamp does not advance, so the time of the frame is unknown")
         if step is Step.RESTART or (lag > JUMP_SECONDS and self._has_pose(stamp + lag / 2)):

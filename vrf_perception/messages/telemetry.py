@@ -47,6 +47,10 @@ def read_fix(vehicle: Vehicle, message: Any, arrival: float) -> None:
         vehicle.add_fix(seconds(message) or arrival, message.latitude, message.longitude, message.altitude)
 
 
+def read_camera_info(rig: CameraRig, message: Any, arrival: float) -> None:
+    rig.calibration = message
+
+
 def read_gimbal(rig: CameraRig, message: Any, arrival: float) -> None:
     """One of `GIMBAL_TYPES`."""
     flags = getattr(message, "flags", None)

@@ -98,6 +98,16 @@ class GeolocationSettings(Validated):
     """Geolocation"""
 
     geolocation: bool = setting(False, flag, "Place tracks on the ground, and publish `targets`. Turns tracking on.")
+    autopilot: str = setting("ros", one_of("ros", "px4", "ardupilot"),
+        "How `pose_topic` and `fix_topic` are read. `ros` is standard messages on the node's clock.")
+    camera_fov: tuple[float | None, ...] = setting("", several(optional(number(1, 150))),
+        "The horizontal field of view in degrees, in place of CameraInfo. Positions are then less certain. "
+        "One value, or one per camera, with `auto` for a camera that has CameraInfo.")
+    camera_calibration: tuple[str | None, ...] = setting("", several(optional(text)),
+        "A YAML file from ROS's `camera_calibration`, in place of CameraInfo. One, or one per camera, likewise.")
+    stamp_offset: tuple[float, ...] = setting(0.0, several(number(-20, 20)),
+        "Seconds added to a frame's stamp to get the time of its exposure: -0.5 for a stream that is half a second "
+        "late. One value, or one per camera.", live=True)
     camera_info_topic: str | None = setting("", _topic,
         "The CameraInfo topic. Empty is `camera_info` beside the image topic.")
     rectified: bool | None = setting("auto", optional(flag),
@@ -151,17 +161,17 @@ class Settings(GeolocationSettings, TrackingSettings, NodeSettings, DetectorSett
         return self.tracking or self.geolocation
 
     def rotation_of(self, camera: int) -> int:
-        return self.rotation[camera % len(self.rotation)]
+        return per_camera(self.rotation, camera)
 
     def mount_of(self, camera: int) -> tuple[tuple[float, ...], str]:
         """One camera's six numbers of `camera_mount`, which may be none, and what they are relative to."""
-        return self.camera_mount[6 * camera : 6 * camera + 6], self.mount_reference[camera % len(self.mount_reference)]
+        return self.camera_mount[6 * camera : 6 * camera + 6], per_camera(self.mount_reference, camera)
 
     def check_together(self) -> None:
         """Refuses values that are each valid but contradict one another."""
         cameras = max(len(self.cameras), 1)
-        for name in ("rotation", "mount_reference"):
-            if len(getattr(self, name)) not in (1, cameras):
+        for name in ("rotation", "mount_reference", "stamp_offset", "camera_fov", "camera_calibration"):
+            if len(getattr(self, name)) not in (1, cameras) and (getattr(self, name) or ROWS[name].default != ""):
                 raise ConfigError(f"{name} needs one value, or one for each of the {cameras} cameras")
         if len(self.source) not in (0, cameras):
             raise ConfigError(f"source needs one value for each of the {cameras} cameras, not {len(self.source)}")
@@ -182,6 +192,11 @@ class Settings(GeolocationSettings, TrackingSettings, NodeSettings, DetectorSett
         mismatch = abs(pitch) < 80 and abs((roll - rotation + 180) % 360 - 180) > 45
         if mount and not self.gimbal_topic and rotation and mismatch:
             raise ConfigError(f"rotation says the camera is rolled by {rotation}°, but camera_mount says {roll:g}°")
+
+
+def per_camera(values: tuple[Any, ...], camera: int) -> Any:
+    """One camera's entry of a setting that has one value, or one per camera. None if the setting is empty."""
+    return values[camera % len(values)] if values else None
 
 
 class Row(NamedTuple):

@@ -14,7 +14,7 @@ from std_msgs.msg import Header
 from vrf_perception.geo import CameraRig, CannotLocate
 from vrf_perception.messages.telemetry import seconds
 from vrf_perception.pipeline import Pipeline, Result
-from vrf_perception.ros.autopilots.standard import RigReader, VehicleReader
+from vrf_perception.ros.autopilots.standard import VehicleReader
 from vrf_perception.ros.messages import nanoseconds
 from vrf_perception.ros.node.diagnostics import ERROR, OK, WARN, CameraHealth, FirstReports, StageHealth, Status
 from vrf_perception.ros.node.frames import open_frames
@@ -58,9 +58,9 @@ class CameraChannel:
         self._node = topics.node
         self.health = CameraHealth()
         self.images = open_frames(topics, pipeline.settings, pipeline.camera, self._on_frame, self.health)
-        self._rig_reader = RigReader(topics, autopilot.vehicle, pipeline.camera) if autopilot else None
-        self.sensors = self._rig_reader.subscribers if self._rig_reader else []
-        self._required = self.sensors + autopilot.required if autopilot else []
+        self._rig: CameraRig | None = None
+        if autopilot:
+            self._rig, self._required = autopilot.add_camera(topics, pipeline.camera)
         self.publishers = Publishers(topics, pipeline.settings)
         self._stages = {name: StageHealth() for name in ("tracking", "geolocation", "drawing")}
         if pipeline.settings.tracks_objects:
@@ -103,9 +103,9 @@ class CameraChannel:
         if self.pipeline.settings.tracks_objects:
             with self._stage("tracking") as health:
                 result = self._track(header, result, health)
-        if self._rig_reader is not None and result.tracks is not None:
+        if self._rig is not None and result.tracks is not None:
             with self._stage("geolocation") as health:
-                self._locate(arrival, result, self._rig_reader.rig, health)
+                self._locate(arrival, result, self._rig, health)
         with self._stage("drawing"):
             self.publishers.pictures(header, result)
             self.images.offer(header, result.bgr)
@@ -146,11 +146,11 @@ class CameraChannel:
 
     def _locate(self, arrival: Arrival, result: Result, rig: CameraRig, health: StageHealth) -> None:
         """A frame that cannot be placed gets no message, since an empty one would mean that nothing is there."""
-        header = arrival.message.header
+        header, size = arrival.message.header, (result.bgr.shape[1], result.bgr.shape[0])
         try:
             if silent := next((subscriber for subscriber in self._required if not subscriber.heard), None):
                 raise CannotLocate(silent.explain_silence())
-            viewpoint = rig.viewpoint(seconds(arrival.message), header.frame_id, arrival.node_time)
+            viewpoint = rig.viewpoint(seconds(arrival.message), header.frame_id, arrival.node_time, size)
             result = self.pipeline.locate(result, viewpoint)
         except CannotLocate as problem:
             self._unplaced_frames += 1

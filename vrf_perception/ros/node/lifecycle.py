@@ -21,7 +21,7 @@ from rclpy.parameter import Parameter
 from vrf_perception.errors import ConfigError, VrfError
 from vrf_perception.geo import Vehicle
 from vrf_perception.pipeline import Pipeline, unique_id_offset
-from vrf_perception.ros.autopilots.standard import VehicleReader
+from vrf_perception.ros.autopilots import VehicleReader, open_autopilot
 from vrf_perception.ros.messages import make_header
 from vrf_perception.ros.node.camera import CameraChannel
 from vrf_perception.ros.node.diagnostics import (
@@ -128,10 +128,10 @@ class DetectorNode(LifecycleNode):
         own_topics, *camera_topics = self._topics
         if len({topics.resolve(settings.image_topic) for topics in camera_topics}) < len(camera_topics):
             raise ConfigError(f"cameras names one camera twice: {', '.join(settings.cameras)}")
+        if settings.geolocation:
+            self._autopilot = open_autopilot(own_topics, Vehicle(settings, self.get_namespace()))
         self._detector = SharedDetector(settings, self._make_detector, background=True)
         self._worker = Worker(self._detector)
-        if settings.geolocation:
-            self._autopilot = VehicleReader(own_topics, Vehicle(settings, self.get_namespace()))
         for index, topics in enumerate(camera_topics):
             pipeline = Pipeline(settings, self._detector, index, unique_id_offset())
             self._cameras.append(CameraChannel(topics, pipeline, self._autopilot, self._worker.submit))
@@ -198,7 +198,7 @@ class DetectorNode(LifecycleNode):
 
     def _follow_sensors(self) -> None:
         if self._autopilot is not None:
-            for subscriber in (*self._autopilot.subscribers, *(s for camera in self._cameras for s in camera.sensors)):
+            for subscriber in self._autopilot.subscribers:
                 subscriber.follow()
 
     def _publish_diagnostics(self) -> None:
