@@ -1,23 +1,34 @@
-"""Feeds the real node good and bad frames of changing sizes from a camera that keeps restarting.
+"""Feeds the real node good and bad frames of changing sizes, from a camera that keeps restarting on a vehicle whose
+estimator keeps resetting. Before that long run, the node is killed and made to hang, and is started again each time.
 
-Fails unless every frame that the node processed was answered, and its memory ends within 5% of its level after
-the first quarter of the run, or 2,000 frames if that is sooner.
+Fails unless every frame that the node processed was answered, every hang ended the process, no identity came twice,
+no shared memory was left behind, and memory ends within 5% of its level after the first quarter of the long run, or
+2,000 frames if that is sooner.
 """
 
 import argparse
 import itertools
 import random
+import re
+import signal
 import sys
+import threading
 import time
+from pathlib import Path
 
 import cv2
 import psutil
 from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import CompressedImage, Image
 from tqdm import tqdm
+from vision_msgs.msg import Detection2DArray
 
+from vrf_msgs.msg import TargetArray
 from vrf_perception.cli.options import add_detector_options, detector_options
 from vrf_perception.ros.client import CameraClient
+from vrf_perception.ros.main import EXIT_FAULT
+from vrf_perception.ros.main import main as run_node
 from vrf_perception.ros.messages import byte_array, image_message, make_header
 from vrf_perception.ros.tools.peer import Peer
 from vrf_perception.ros.tools.process import NodeProcess
@@ -27,6 +38,59 @@ SIZES = [(640, 360), (1280, 720), (1920, 1080), (333, 517)]
 CAMERAS = [(Image, True), (CompressedImage, False), (Image, False), (CompressedImage, True)]
 BAD_SHARE, BURST_SHARE = 0.05, 0.05
 TOLERANCE = 0.05
+FRAME_NS, RESET_NS = 10**8, 7 * 10**9
+HANG_SHAPE = (13, 13, 3)  # a frame of this shape hangs the detector
+GEOLOCATION = {"geolocation": True, "pose_topic": "pose", "camera_fov": 70.0, "camera_mount": [0, 0, 0, 0, 70, 0]}
+
+
+def hanging_detector(**arguments):
+    from vrf_perception import Detector
+
+    class HangingDetector(Detector):
+        def batch(self, frames):
+            if frames[0].shape == HANG_SHAPE:
+                threading.Event().wait()
+            return super().batch(frames)
+
+    return HangingDetector(**arguments)
+
+
+def start_node(args):
+    return NodeProcess(detector_options(args) | GEOLOCATION, command=[sys.executable, __file__])
+
+
+def shared_memory(process):
+    """The node's Fast DDS segments, found by their lock files."""
+    locks = [file.path for file in psutil.Process(process.process.pid).open_files()]
+    return [Path(path[:-3]) for path in locks if re.fullmatch(r"/dev/shm/fast\w+_[0-9a-f]{16}_el", path)]
+
+
+def short_life(args, hang):
+    """Starts a node, and kills or hangs it. Returns the identities that it gave, and the segments that it had."""
+    with start_node(args) as process, Peer(process) as peer:
+        camera, identities = CameraClient(peer), set()
+        camera.listen(Detection2DArray, "tracks", lambda array: identities.update(each.id for each in array.detections))
+        picture = sample_frame(640, 360)
+        for _ in range(10):
+            camera.detect(picture)
+        segments = shared_memory(process)
+        if hang:
+            camera.send(picture[: HANG_SHAPE[0], : HANG_SHAPE[1]])
+        else:
+            process.process.kill()
+        if process.process.wait(300) != (EXIT_FAULT if hang else -signal.SIGKILL):
+            sys.exit(f"the node exited with {process.process.returncode}")
+    return list(identities), segments
+
+
+def poses_and_stamps(peer):
+    """Yields each frame's stamp, after publishing its pose. The position jumps by 20 m every few seconds."""
+    publisher, pose = peer.node.create_publisher(PoseStamped, "pose", 10), PoseStamped()
+    for stamp in itertools.count(FRAME_NS, FRAME_NS):
+        pose.header = make_header(stamp + FRAME_NS, "map")
+        pose.pose.position.x, pose.pose.position.z = 20.0 * (stamp // RESET_NS % 2), 60.0
+        publisher.publish(pose)
+        yield stamp
 
 
 def make_frames():
@@ -64,7 +128,7 @@ def exchange(camera, messages, stamps, reliable):
 def soak(process, listener, args):
     """The node's resident memory after each run of the camera, and the arrays that a separate listener received."""
     good, bad = make_frames()
-    chance, stamps, memory, answers = random.Random(0), itertools.count(1), [], 0
+    chance, stamps, memory, answers = random.Random(0), poses_and_stamps(listener.peer), [], 0
     runs = itertools.islice(itertools.cycle(CAMERAS), max(args.frames // args.frames_per_camera, 1))
     for message_type, reliable in tqdm(list(runs), unit="camera", disable=None):
         with Peer(process) as peer:
@@ -98,26 +162,35 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--frames", type=int, default=20_000)
     parser.add_argument("--frames-per-camera", type=int, default=250, help="frames between two restarts")
+    parser.add_argument("--restarts", type=int, default=6, help="kills and hangs, in turn")
     add_detector_options(parser)
     parser.set_defaults(model="mfa_yolo_n", resolution=320)
     args = parser.parse_args()
 
     started = time.monotonic()
-    with NodeProcess(detector_options(args) | {"tracking": True}) as process, Peer(process) as monitor:
-        listener = CameraClient(monitor)
+    lives = [short_life(args, hang=bool(number % 2)) for number in range(args.restarts)]
+    identities, segments = ([each for life in lives for each in life[part]] for part in (0, 1))
+    with start_node(args) as process, Peer(process) as monitor:
+        listener, placed = CameraClient(monitor), itertools.count()
+        listener.listen(TargetArray, "targets", lambda _: next(placed), raw=True)
         listener.connect()  # only to wait until the node knows it
         listener.disconnect()
         memory, answers = soak(process, listener, args)
         counts = final_counts(monitor)
+        segments += shared_memory(process)
         status = process.stop()
 
     level = memory[max(min(len(memory) // 4, 2000 // args.frames_per_camera) - 1, 0)]
     growth = memory[-1] / level - 1
     print(f"{counts}, {answers} answers, {len(memory)} camera runs, {time.monotonic() - started:.0f} s")
     print(f"memory: {level >> 20} MiB after warm-up, {memory[-1] >> 20} MiB at the end ({growth:+.1%})")
+    leaked, repeated, located = sum(map(Path.exists, segments)), len(identities) - len(set(identities)), next(placed)
+    print(f"{args.restarts} restarts: {leaked} of {len(segments)} shared-memory segments left")
+    print(f"{repeated} of {len(identities)} identities repeated, {located} frames placed on the ground")
     accounted = counts["received"] == counts["processed"] + counts["dropped"] + counts["failed"]
-    return int(not (accounted and answers == counts["processed"] and abs(growth) <= TOLERANCE and status == 0))
+    answered = accounted and answers == counts["processed"] and located > answers / 2
+    return int(not (answered and abs(growth) <= TOLERANCE and status == 0 and not leaked and not repeated))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_node(make_detector=hanging_detector) if "--ros-args" in sys.argv else main())

@@ -106,6 +106,17 @@ def test_a_corrupt_checkpoint_is_one_clear_line_and_a_non_zero_exit(tmp_path):
 
 def test_a_short_soak_answers_every_frame_in_level_memory():
     script = Path(__file__).parents[2] / "scripts" / "soak.py"
-    options = ["--frames", "400", "--frames-per-camera", "50", "--resolution", "64", "--backend", "eager"]
+    options = [
+        "--frames",
+        "240",
+        "--frames-per-camera",
+        "30",
+        "--restarts",
+        "1",
+        "--resolution",
+        "64",
+        "--backend",
+        "eager",
+    ]
     soak = subprocess.run([sys.executable, script, *options, "--precision", "fp32"], capture_output=True, text=True)
     assert soak.returncode == 0, soak.stdout + soak.stderr
