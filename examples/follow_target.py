@@ -5,11 +5,11 @@
 
 It takes the target whose id is `target_id`, or else the best-scoring one of its class, and never changes its mind.
 While that target is out of sight or too uncertain, it publishes nothing. `follow/goal` is connected to no autopilot:
-limits, geofence and obstacles are for your planner.
+limits, geofence and obstacles are for your planner. The goal's z is as uncertain as the target's: by 15 m or more,
+until the ground has been measured.
 """
 
 import contextlib
-import math
 
 import rclpy
 from geometry_msgs.msg import PoseStamped
@@ -27,7 +27,7 @@ class Follower(Node):
         self.class_id = str(self.parameter("class_id", "car"))
         self.height = float(self.parameter("height", 30.0))  # metres above the target
         self.lead = float(self.parameter("lead", 1.0))  # seconds ahead of it
-        self.max_std = float(self.parameter("max_std", 5.0))  # metres of position error
+        self.max_std = float(self.parameter("max_std", 5.0))  # metres of error on the map, as `is_certain` counts it
         self.goals = self.create_publisher(PoseStamped, "follow/goal", 1)
         self.create_subscription(TargetArray, "targets", self.on_targets, 1)
 
@@ -35,7 +35,12 @@ class Follower(Node):
         return self.declare_parameter(name, default, ParameterDescriptor(dynamic_typing=True)).value
 
     def is_certain(self, target: Target) -> bool:
-        return math.sqrt(target.position_covariance[0] + target.position_covariance[4]) <= self.max_std
+        """Leaves out the error that is due to the ground's height, which a hovering drone cannot know.
+
+        That error lies along the line of sight, so flying towards the target removes it.
+        """
+        (xx, _, xz), (_, yy, yz), (_, _, zz) = target.position_covariance.reshape(3, 3)
+        return xx + yy - ((xz**2 + yz**2) / zz if zz else 0) <= self.max_std**2
 
     def on_targets(self, message: TargetArray) -> None:
         usable = [target for target in message.targets if self.is_certain(target)]

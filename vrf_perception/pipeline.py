@@ -94,7 +94,7 @@ class Pipeline:
         stamp = result.stamp if stamp is None else stamp
         camera.check_size(*result.bgr.shape[1::-1])
         self._locator = self._locator or Locator(result.model.class_names, self.settings.min_depression)
-        targets = self._locator.locate(result.tracks, stamp, camera, pose, ground, anchor, on_time)
+        targets = self._locator.locate(result.tracks, stamp, camera, pose, ground, anchor, on_time, result.bgr)
         return replace(result, targets=targets)
 
     def reset(self) -> None:

@@ -1,20 +1,22 @@
-"""Intersects each object's ray with level ground, and propagates every known error into the result.
+"""Intersects each object's ray with the ground, and propagates every known error into the result.
 
 For a camera at c and a unit ray r, an object of height h on ground at z = g is at p = c + r (g + h/2 - c_z) / r_z.
 Its covariance is J Σ Jᵀ, summed over the independent causes: the box, the height, the pose and the ground.
+Each object has its own g, from a terrain, from parallax or from a level plane.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from vrf_perception.detections import Detections
 from vrf_perception.geo.camera import Camera
 from vrf_perception.geo.geodesy import Anchor
+from vrf_perception.geo.ground import Ground, Hits, Rays
 from vrf_perception.geo.history import MAX_DISTANCE
 from vrf_perception.geo.pose import CannotLocate, Pose, cross_matrix
-from vrf_perception.geo.velocity import VelocityFilter
+from vrf_perception.geo.velocity import Sightings, VelocityFilter
 from vrf_perception.settings import ROWS
 
 # In metres. A box's centre is half-way up its object: ignoring that puts a car seen at 45° 0.75 m too far.
@@ -33,21 +35,6 @@ CUT_BOX_ERROR = 0.5  # as a share of the longer side, where the frame's edge hid
 EDGE = 0.004  # a box this near the frame's edge, as a share of the frame's longer side, is taken to be cut
 
 
-@dataclass(frozen=True)
-class Ground:
-    """A level plane.
-
-    Attributes:
-        height: its z in the world.
-        std: how far the real ground may be from it.
-        measured: whether it was measured from the vehicle, so that an error in the vehicle's altitude moves it too.
-    """
-
-    height: float = 0.0
-    std: float = 0.0
-    measured: bool = False
-
-
 @dataclass(frozen=True, eq=False)
 class Targets:
     """The objects that have a position, one row each, in the world frame."""
@@ -60,6 +47,7 @@ class Targets:
     sizes: np.ndarray  # [N, 3] a square footprint from the box's longer side, and the class's usual height
     geodetic: np.ndarray | None = None  # [N, 3] latitude, longitude and altitude, if there is a fix
     unplaced: int = 0  # how many of the frame's tracks have no position, and so no row
+    ground: Ground = field(default_factory=Ground)  # the level plane that best stands for the ground in view
 
     def __len__(self) -> int:
         return len(self.tracks)
@@ -88,13 +76,14 @@ class Locator:
         ground: Ground,
         anchor: Anchor | None = None,
         on_time: bool = True,
+        bgr: np.ndarray | None = None,
     ) -> Targets:
         """Takes the parts of a `Viewpoint`. Objects too near the horizon are left out; velocities need `track_id`."""
         if not (
             np.abs(pose.position).max() < MAX_DISTANCE and np.isfinite(pose.rotation.sum() + pose.covariance.sum())
         ):
             raise CannotLocate("the pose is not finite, or is impossibly far from the origin")
-        if not pose.position[2] > ground.height:
+        if ground.terrain is None and not pose.position[2] > ground.height:
             raise CannotLocate(f"the camera (z = {pose.position[2]:.1f}) is not above the ground ({ground.height:.1f})")
         if pose.resets != self._resets:
             self._velocities.restart()
@@ -104,32 +93,42 @@ class Locator:
         steps = np.array([[0, 0], [1, 0], [0, 1]])
         rays = camera.rays(middles[:, None] + steps).reshape(-1, 3, 3) @ pose.rotation.T
         heights = self._heights[tracks.class_id]
-        drop = pose.position[2] - ground.height - heights / 2
         tilt_error = np.sqrt(max(pose.covariance[3, 3], pose.covariance[4, 4]))
         steep = -rays[:, 0, 2] >= np.sin(min(max(self._min_depression, 4 * tilt_error), np.pi / 2))
-        placed = steep & (drop > 0) & np.isfinite(rays).all((1, 2))
-        tracks, xyxy, rays, heights, drop = tracks[placed], xyxy[placed], rays[placed], heights[placed], drop[placed]
+        rows = np.flatnonzero(steep & np.isfinite(rays).all((1, 2)))
+        hits = self._cast(Rays(pose.position, rays[rows, 0], heights[rows] / 2, tilt_error), ground)
+        drop = pose.position[2] - hits.heights - heights[rows] / 2
+        rows, hits, drop = rows[drop > 0], Hits(*(column[drop > 0] for column in hits)), drop[drop > 0]
+        unplaced = len(tracks) - len(rows)
+        tracks, xyxy, rays, heights = tracks[rows], xyxy[rows], rays[rows], heights[rows]
 
         ray = rays[:, 0]
         distance = drop / -ray[:, 2]
         reach = ray * distance[:, None]
         per_pixel = (rays[:, 1:] - ray[:, None]).swapaxes(1, 2) * distance[:, None, None]  # [N, 3, 2] metres
         pixel_error, trusted = _pixel_error(tracks, camera)
-        by_box, by_pose = _covariances(reach, per_pixel * pixel_error[:, None], heights, pose, ground)
+        box_errors = per_pixel * pixel_error[:, None]
+        by_box, by_pose, by_ground = _covariances(reach, box_errors, heights, pose, hits.stds, ground.measured)
         positions = pose.position + reach
-        positions[:, 2] = ground.height
+        positions[:, 2] = hits.heights
 
-        velocities, velocity_covariances = np.zeros((len(tracks), 3)), np.zeros((len(tracks), 3, 3))
         named = tracks.track_id is not None
         ids = np.arange(len(tracks)) if tracks.track_id is None else tracks.track_id
-        velocities[:, :2], velocity_covariances[:, :2, :2] = self._velocities.update(
-            ids, stamp, positions[:, :2], by_box[:, :2, :2], by_pose[:, :2, :2], trusted & named & on_time
-        )
+        # A ranged ground moves with the altitude's error, so its changes are noise, not corrections.
+        noise, lean = (by_pose + by_ground, 0 * ray[:, :2]) if ground.measured else (by_pose, ray[:, :2] / ray[:, 2:])
+        sightings = Sightings(positions[:, :2], by_box[:, :2, :2], noise[:, :2, :2], lean, hits)
+        motion = self._velocities.update(ids, stamp, sightings, trusted & named & on_time)
         footprint = ((xyxy[:, 2:] - xyxy[:, :2]) * np.linalg.norm(per_pixel, axis=1)).max(1)
         sizes = np.column_stack([footprint, footprint, heights])
         geodetic = None if anchor is None else anchor.to_geodetic(positions)
-        motion = velocities, velocity_covariances
-        return Targets(tracks, positions, by_box + by_pose, *motion, sizes, geodetic, len(placed) - len(tracks))
+        return Targets(tracks, positions, by_box + by_pose + by_ground, *motion, sizes, geodetic, unplaced, ground)
+
+    def _cast(self, rays: Rays, ground: Ground) -> Hits:
+        hits = ground.level_hits(len(rays.lifts))
+        if ground.terrain is not None:
+            mapped = ground.terrain.cast(rays)
+            hits = mapped.where(np.isfinite(mapped.heights), hits)
+        return hits
 
 
 def _pixel_error(tracks: Detections, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
@@ -142,20 +141,24 @@ def _pixel_error(tracks: Detections, camera: Camera) -> tuple[np.ndarray, np.nda
 
 
 def _covariances(
-    reach: np.ndarray, box_errors: np.ndarray, heights: np.ndarray, pose: Pose, ground: Ground
-) -> tuple[np.ndarray, np.ndarray]:
-    """[N, 3, 3] to first order, due to the box, and due to the pose and the ground.
+    reach: np.ndarray, box_errors: np.ndarray, heights: np.ndarray, pose: Pose, ground_stds: np.ndarray, ranged: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """[N, 3, 3] due to the box, to the pose, and to the ground.
 
     `reach` runs from the camera to each object, and `box_errors` [N, 3, 2] is in metres at that distance.
     """
     lean = reach[:, :2] / reach[:, 2:]  # how far the point slides when the plane rises by a metre
     onto_ground = np.zeros((len(reach), 3, 3))
     onto_ground[:, :2, :2], onto_ground[:, :2, 2] = np.eye(2), -lean
-    by_pose = np.concatenate([onto_ground, -onto_ground @ cross_matrix(reach)], 2)
-    if ground.measured:
+    farther = np.hypot(1, ground_stds / reach[:, 2])[:, None, None]  # angles count for more if the ground is lower
+    by_pose = np.concatenate([onto_ground, -onto_ground @ cross_matrix(reach) * farther], 2)
+    if ranged:
         by_pose[:, :, 2] = (0, 0, 1)
     by_box = np.zeros((len(reach), 3, 3))  # a column for one standard deviation of each independent cause
-    by_box[:, :, :2], by_box[:, :2, 2] = onto_ground @ box_errors, lean * HEIGHT_ERROR * heights[:, None]
-    by_ground = np.column_stack([lean, np.ones(len(reach))]) * ground.std
-    by_world = by_pose @ pose.covariance @ by_pose.swapaxes(1, 2) + by_ground[:, :, None] * by_ground[:, None]
-    return by_box @ by_box.swapaxes(1, 2), by_world
+    by_box[:, :, :2], by_box[:, :2, 2] = onto_ground @ box_errors * farther, lean * HEIGHT_ERROR * heights[:, None]
+    by_ground = np.column_stack([lean, np.ones(len(reach))]) * ground_stds[:, None]
+    return (
+        by_box @ by_box.swapaxes(1, 2),
+        by_pose @ pose.covariance @ by_pose.swapaxes(1, 2),
+        by_ground[:, :, None] * by_ground[:, None],
+    )

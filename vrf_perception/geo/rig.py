@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 
 from vrf_perception.geo.camera import Camera
 from vrf_perception.geo.geodesy import Anchor
+from vrf_perception.geo.ground import Ground
 from vrf_perception.geo.history import PoseHistory
-from vrf_perception.geo.locator import Ground
 from vrf_perception.geo.pose import CannotLocate, Pose
 from vrf_perception.geo.vehicle import Vehicle
 from vrf_perception.settings import MOUNT_REFERENCES, choose, per_camera

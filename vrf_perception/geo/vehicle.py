@@ -4,14 +4,16 @@ import contextlib
 import math
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from vrf_perception.geo.frames import FrameTree
 from vrf_perception.geo.geodesy import Anchor
+from vrf_perception.geo.ground import Ground, given_std
 from vrf_perception.geo.history import History, PoseHistory, T
-from vrf_perception.geo.locator import Ground
 from vrf_perception.geo.pose import CannotLocate, Pose
+from vrf_perception.geo.terrain import Terrain
 from vrf_perception.settings import Settings
 
 FIX_TIMEOUT = 2.0  # s; receivers report at 1 Hz or more, so this allows one missed fix
@@ -20,13 +22,14 @@ RANGE_READINGS = 5  # the median of this many ignores a car below or one bad ech
 UNKNOWN_VARIANCE = 99999.0  # MAVROS's word for it
 MAX_ANGLE_VARIANCE = (2 * math.pi) ** 2  # rad²; a larger one means nothing as an angle, so it too stands for unknown
 MIN_COS_TILT = math.cos(math.radians(45))  # at a greater tilt, a range says little about the ground below
+DATUM_STD = 30.0  # m between a fix's altitude and a terrain's, since either may be above the sea or the ellipsoid
 
 
 class Vehicle:
     """Recent telemetry, shared by all cameras. One thread may add readings while another looks them up.
 
     Attributes:
-        settings: may be replaced at any time.
+        settings: may be replaced at any time, but its `terrain` is opened only once.
         lock: hold it to make several lookups in the same readings.
     """
 
@@ -37,6 +40,7 @@ class Vehicle:
         self._frames, self._poses = FrameTree(), PoseHistory("pose")
         self._ranges: History[float] = History("valid range")
         self._fixes: History[tuple[float, float, float]] = History("fix")
+        self._terrain = None if settings.terrain is None else Terrain(settings.terrain)
 
     @property
     def world_frame(self) -> str:
@@ -105,18 +109,18 @@ class Vehicle:
             raise CannotLocate(f"the camera's mount is unknown ({problem}): publish it, or set camera_mount") from None
 
     def ground(self, stamp: float) -> Ground:
-        settings = self.settings
-        with self.lock:
-            if settings.range_topic is None:
-                # A vertical reset either corrects the altitude or moves the whole frame, ground and all.
-                climb = self._poses.near(stamp, math.inf)[0][1].climb if self._poses else 0.0
-                return Ground(settings.ground_height, math.hypot(settings.ground_std, climb))
-            readings = self._with_poses(self._ranges.near(stamp, RANGE_TIMEOUT, RANGE_READINGS), stamp)
-        level = [(body, distance) for body, distance in readings if body.rotation[2, 2] > MIN_COS_TILT]
-        if not level:
-            raise CannotLocate("no recent range was taken with the vehicle's pose known and near level")
-        heights = [body.position[2] - distance * body.rotation[2, 2] for body, distance in level]
-        return Ground(float(np.median(heights)), settings.ground_std, measured=True)
+        """The terrain where it can be placed, and otherwise a level plane: ranged, given or assumed."""
+        settings, position = self.settings, self.pose(stamp).position
+        if settings.range_topic is not None:
+            ranged = Ground(self._ranged_height(stamp), given_std(settings), measured=True)
+            return self._on_terrain(stamp, position, np.append(position[:2], ranged.height), ranged.std) or ranged
+        with self.lock:  # a vertical reset either corrects the altitude or moves the whole frame, ground and all
+            climb = self._poses.near(stamp, math.inf)[0][1].climb if self._poses else 0.0
+        level = Ground.from_settings(settings, math.hypot(*position[:2]))
+        mapped = self._on_terrain(
+            stamp, position, np.array([0, 0, level.height]), math.hypot(given_std(settings), climb)
+        )
+        return mapped or replace(level, std=math.hypot(level.std, climb))
 
     def anchor(self, stamp: float) -> Anchor | None:
         """Where the world frame is on Earth, if there is a recent fix."""
@@ -125,6 +129,21 @@ class Vehicle:
                 for body, fix in self._with_poses([reading], stamp):
                     return Anchor(body.position, *fix)
         return None
+
+    def _ranged_height(self, stamp: float) -> float:
+        with self.lock:
+            readings = self._with_poses(self._ranges.near(stamp, RANGE_TIMEOUT, RANGE_READINGS), stamp)
+        level = [(body, distance) for body, distance in readings if body.rotation[2, 2] > MIN_COS_TILT]
+        if not level:
+            raise CannotLocate("no recent range was taken with the vehicle's pose known and near level")
+        return float(np.median([body.position[2] - distance * body.rotation[2, 2] for body, distance in level]))
+
+    def _on_terrain(self, stamp: float, position: np.ndarray, point: np.ndarray, std: float) -> Ground | None:
+        """The terrain through a world point that is within `std` of the ground, or else by the fix's altitude."""
+        if self._terrain is None or (anchor := self.anchor(stamp)) is None:
+            return None
+        anchor, tie_std = self._terrain.tie(anchor, point) or (anchor, DATUM_STD)
+        return self._terrain.ground(anchor, position, math.hypot(std, tie_std))
 
     def _with_poses(self, readings: list[tuple[float, T]], stamp: float) -> list[tuple[Pose, T]]:
         """Readings with the pose at their time, less those without one and those across a reset from `stamp`."""

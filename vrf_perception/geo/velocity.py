@@ -9,14 +9,20 @@ R is the box's covariance plus a share of the pose's. Most of a pose's error is 
 velocity, so counting all of it as noise would make new targets read too slow for seconds. The share that is white
 noise is therefore adapted, from the normalised innovation squared (NIS) yᵀ S⁻¹ y of all targets.
 
+An error in the ground's height is no noise either: it makes a parked car seem to move with the drone, or against it.
+A position is linear in that height, so the same gains also carry s = ∂x/∂height. When the height is corrected by δ, the
+state moves by s δ, as if it had been right all along. Its remaining doubt σ adds σ² s sᵀ to the reported covariance.
+
 A target whose NIS is beyond the gate did not move as any vehicle can, so its filter starts again. If most targets jump
 together, it is the pose that has jumped, and all filters start again.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
+from vrf_perception.geo.ground import Hits
 from vrf_perception.stamps import JUMP_SECONDS
 
 INITIAL_SPEED_STD = 12.0  # m/s before the second sighting; motorway traffic is within three of these
@@ -35,6 +41,17 @@ SHARED_GATE = 9.0  # median NIS of all targets: three
 NOISE_SHARE_LIMITS = (0.01, 1.0)  # of the pose's covariance
 NOISE_MARGIN = 3.0  # the share settles where the median NIS is a third of its expectation, to err on the safe side
 NOISE_LEARNING_RATE = 0.25  # per frame
+MAX_GRADE = 0.35  # the steepest street; a steeper slope in a terrain is a wall or a tree, which no target climbs
+
+
+class Sightings(NamedTuple):
+    """One frame's targets, a row each."""
+
+    positions: np.ndarray  # [N, 2]
+    box_noise: np.ndarray  # [N, 2, 2] the part of their covariance that is due to the box
+    pose_noise: np.ndarray  # [N, 2, 2] and to the pose
+    leans: np.ndarray  # [N, 2] how far each position slides when the ground rises by a metre
+    ground: Hits
 
 
 class VelocityFilter:
@@ -49,25 +66,22 @@ class VelocityFilter:
         """Forgets every target, since positions from now on cannot be compared with earlier ones."""
         self._ids = np.zeros(0, np.int64)
         self._stamps = np.zeros(0)
-        self._states = np.zeros((0, 4))
+        self._heights = np.zeros(0)  # of the ground that each state stands on
+        self._states = np.zeros((0, 4, 2))  # x and s as columns
         self._covariances = np.zeros((0, 4, 4))
 
     def update(
-        self,
-        ids: np.ndarray,
-        stamp: float,
-        positions: np.ndarray,
-        box_noise: np.ndarray,
-        pose_noise: np.ndarray,
-        trusted: np.ndarray,
+        self, ids: np.ndarray, stamp: float, sightings: Sightings, trusted: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Velocities [N, 2] and their covariances, given positions [N, 2] and the two parts of theirs.
+        """Velocities [N, 3] along the ground, and their covariances.
 
         Rows that are not `trusted` get their velocity so far, and leave it unchanged.
         """
+        positions, box_noise, pose_noise, leans, ground = sightings
+        slopes = ground.slopes * (np.linalg.norm(ground.slopes, axis=1, keepdims=True) < MAX_GRADE)
         noise = box_noise + self._noise_share * pose_noise
-        states, covariances = np.zeros((len(ids), 4)), np.zeros((len(ids), 4, 4))
-        states[:, :2], covariances[:, :2, :2] = positions, noise
+        states, covariances = np.zeros((len(ids), 4, 2)), np.zeros((len(ids), 4, 4))
+        states[:, :2, 0], states[:, :2, 1], covariances[:, :2, :2] = positions, leans, noise
         covariances[:, 2:, 2:] = INITIAL_SPEED_STD**2 * np.eye(2)
         ages = stamp - self._stamps
         interval = self._frame_interval(stamp)
@@ -78,9 +92,11 @@ class VelocityFilter:
         trusted[rows] &= ages[known] > 0  # a late or frozen stamp does not say how long the target took
 
         state, covariance = _predict(self._states[known], self._covariances[known], np.maximum(ages[known], 0))
-        innovation = (positions[rows] - state[:, :2])[..., None]
+        climb = (slopes[rows] * (state - self._states[known])[:, :2, 0]).sum(1)
+        state[..., 0] += state[..., 1] * (ground.heights[rows] - self._heights[known] - climb)[:, None]
+        innovation = states[rows, :2] - state[:, :2]
         inverse_s = np.linalg.inv(covariance[:, :2, :2] + noise[rows])
-        nis, measured = (innovation * (inverse_s @ innovation)).sum((1, 2)), trusted[rows]
+        nis, measured = (innovation * (inverse_s @ innovation))[..., 0].sum(1), trusted[rows]
         kept = ~measured | (nis <= GATE)
         if measured.any():
             median = min(float(np.median(nis[measured])), GATE)
@@ -89,7 +105,7 @@ class VelocityFilter:
             if median > SHARED_GATE:
                 kept[:], recent = False, recent[:0]
         gain = covariance[:, :, :2] @ inverse_s * measured[:, None, None]
-        states[rows[kept]] = (state + (gain @ innovation)[..., 0])[kept]
+        states[rows[kept]] = (state + gain @ innovation)[kept]
         covariances[rows[kept]] = (covariance - gain @ covariance[:, :2])[kept]
         unchecked = ~measured | ((ages[known] > 1.5 * interval) & (covariance[:, 0, 0] > NEIGHBOUR_DISTANCE**2))
         first_step = measured & (covariance[:, 2, 2] >= INITIAL_SPEED_STD**2)
@@ -99,10 +115,15 @@ class VelocityFilter:
         others = recent[~np.isin(self._ids[recent], ids[trusted])]
         self._ids = np.concatenate([self._ids[others], ids[trusted]])
         self._stamps = np.concatenate([self._stamps[others], np.full(trusted.sum(), stamp)])
+        self._heights = np.concatenate([self._heights[others], ground.heights[trusted]])
         self._states = np.concatenate([self._states[others], states[trusted]])
         self._covariances = np.concatenate([self._covariances[others], covariances[trusted]])
-        velocities, widened = _favour_slow(states[:, 2:], covariances[:, 2:, 2:])
-        return velocities, widened + pose_noise / DRIFT_SECONDS**2
+        by_ground = states[:, 2:, 1] * ground.stds[:, None]
+        doubt = covariances[:, 2:, 2:] + by_ground[:, :, None] * by_ground[:, None]
+        velocities, widened = _favour_slow(states[:, 2:, 0], doubt)
+        uphill = np.concatenate([np.broadcast_to(np.eye(2), noise.shape), slopes[:, None]], 1)  # [N, 3, 2]
+        widened = uphill @ (widened + pose_noise / DRIFT_SECONDS**2) @ uphill.swapaxes(1, 2)
+        return (uphill @ velocities[..., None])[..., 0], widened
 
     def _frame_interval(self, stamp: float) -> float:
         """The shorter of the last two intervals, so that one pause is not taken for the frame rate."""
@@ -132,4 +153,4 @@ def _predict(states: np.ndarray, covariances: np.ndarray, seconds: np.ndarray) -
     transition = np.eye(4) + seconds * coupling
     noise = seconds**3 / 3 * position + seconds**2 / 2 * (coupling + coupling.T) + seconds * rate
     covariances = transition @ covariances @ transition.swapaxes(1, 2) + PROCESS_NOISE**2 * noise
-    return (transition @ states[..., None])[..., 0], covariances
+    return transition @ states, covariances

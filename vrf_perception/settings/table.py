@@ -131,8 +131,11 @@ class GeolocationSettings(Validated):
     gimbal_topic: str | None = setting("", _topic,
         "A QuaternionStamped or MAVROS's GimbalDeviceAttitudeStatus, in each camera's namespace. "
         "`camera_mount` is then optional, and gives the gimbal's place with pitch 0.")
-    ground_height: float = setting(0.0, number(-10_000, 10_000),
-        "The ground's z in the world frame, in metres.", live=True)
+    terrain: str | None = setting("", optional(text),
+        "A GeoTIFF or an SRTM tile of the ground's heights, in any projection. It needs `fix_topic`.")
+    ground_height: float | None = setting("auto", optional(number(-10_000, 10_000)),
+        "The z of level ground in the world frame, in metres; with `terrain`, the ground's z at the frame's origin. "
+        "`auto` starts from 0, and measures the ground by parallax.", live=True)
     range_topic: str | None = setting("", _topic, "A downward Range, which replaces `ground_height`.")
     fix_topic: str | None = setting("fix", _topic,
         "The vehicle's NavSatFix. Empty publishes no latitude and longitude.")
@@ -144,8 +147,9 @@ class GeolocationSettings(Validated):
         "The standard deviation of its roll and pitch in degrees, where its message states none.", live=True)
     heading_std: float = setting(2.0, number(0, 180),
         "The standard deviation of its heading in degrees, where its message states none.", live=True)
-    ground_std: float = setting(0.5, number(0, 1000),
-        "The standard deviation of the real ground about the level plane, in metres.", live=True)
+    ground_std: float | None = setting("auto", optional(number(0, 1000)),
+        "The standard deviation of the real ground about a given or ranged height, in metres. `auto` is 0.5. "
+        "Giving it makes an `auto` `ground_height` a fixed 0.", live=True)
 # fmt: on
 
 

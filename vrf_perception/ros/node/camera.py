@@ -163,7 +163,8 @@ class CameraChannel:
         assert targets is not None
         world = Header(stamp=header.stamp, frame_id=viewpoint.world_frame)
         self.publishers.targets(world, result, self.pipeline.settings)
-        values = {"targets": len(targets), "unplaced": targets.unplaced, "ground_height": viewpoint.ground.height}
+        values = {"targets": len(targets), "unplaced": targets.unplaced, "ground_source": targets.ground.source}
+        values |= {"ground_height": targets.ground.height, "ground_std": targets.ground.std}
         values |= {"fix": viewpoint.anchor is not None, "frames_without_position": self._unplaced_frames}
         if targets.unplaced:
             cause = "too near the horizon for an attitude this uncertain, or outside the calibrated view"
