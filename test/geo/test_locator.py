@@ -66,6 +66,15 @@ def test_an_altitude_error_does_not_move_targets_over_measured_ground():
     assert measured.diagonal() == pytest.approx((0, 0, 9), abs=0.1)
 
 
+def test_a_camera_known_only_by_its_field_of_view_is_less_certain_towards_the_edge():
+    nominal = Camera.from_fov(70, 1280, 720)
+    rough, exact = (
+        Locator(["car"]).locate(car(1200), 0, camera, looking(90), Ground()).position_covariances[0, 1, 1]
+        for camera in (nominal, Camera(nominal.matrix, 1280, 720))
+    )
+    assert rough > exact + 1
+
+
 def test_a_box_cut_by_the_frame_s_edge_or_only_predicted_is_less_certain():
     def north_error(tracks):
         return np.sqrt(locate(tracks, looking(90)).position_covariances[0, 1, 1])

@@ -164,6 +164,15 @@ def test_a_given_height_or_deviation_is_a_fixed_plane():
     assert flying(ground_std=2).ground(1) == Ground(0, 2)
 
 
+def test_ranges_that_were_not_asked_for_are_used_while_they_last():
+    vehicle, given = flying(), flying(ground_height=-3)
+    for each in (vehicle, given):
+        each.add_range(1, 40)
+    vehicle.add_pose(3, (0, 0, 60), (0, 0, 0, 1))
+    assert (vehicle.ground(1), given.ground(1)) == (Ground(20, 0.5, measured=True), Ground(-3, 0.5))
+    assert vehicle.ground(3).assumed
+
+
 def cut_short(path):
     path.write_bytes(write(path).read_bytes()[:100_000])
 

@@ -35,14 +35,15 @@ class ElevationFile:
         from rasterio._err import CPLE_BaseError
 
         self._rasterio, self._wgs84 = rasterio, rasterio.crs.CRS.from_epsg(4326)
-        self._errors = (rasterio.errors.RasterioError, CPLE_BaseError)
+        self._errors = (rasterio.errors.RasterioError, OSError, CPLE_BaseError)
         self._block = functools.lru_cache(BLOCKS_KEPT)(self._read_block)
         path = Path(path).expanduser()
         try:
-            self._file = file = self._open(path)
-            file.read(1, window=((file.height - 1, file.height), (file.width - 1, file.width)))  # fails if cut short
-            self._metres = _metres_a_unit(file)
-            sides = self._pixel_sides()
+            with rasterio.Env():  # which keeps GDAL's own messages off the terminal
+                self._file = file = self._open(path)
+                last_pixel = (file.height - 1, file.height), (file.width - 1, file.width)
+                file.read(1, window=last_pixel)  # fails if the file was cut short
+                self._metres, sides = _metres_a_unit(file), self._pixel_sides()
         except self._errors as error:
             cause = first_line(error.__cause__ or error)
             raise ConfigError(f"terrain {path} is not a whole GeoTIFF or SRTM tile: {cause}") from None

@@ -107,8 +107,10 @@ class Locator:
         reach = ray * distance[:, None]
         per_pixel = (rays[:, 1:] - ray[:, None]).swapaxes(1, 2) * distance[:, None, None]  # [N, 3, 2] metres
         pixel_error, trusted = _pixel_error(tracks, camera)
-        box_errors = per_pixel * pixel_error[:, None]
-        by_box, by_pose, by_ground = _covariances(reach, box_errors, heights, pose, hits.stds, ground.measured)
+        box_errors, lens_errors = per_pixel * pixel_error[:, None], per_pixel @ camera.calibration_errors(middles[rows])
+        by_box, by_pose, by_ground = _covariances(
+            reach, box_errors, lens_errors, heights, pose, hits.stds, ground.measured
+        )
         positions = pose.position + reach
         positions[:, 2] = hits.heights
 
@@ -141,11 +143,17 @@ def _pixel_error(tracks: Detections, camera: Camera) -> tuple[np.ndarray, np.nda
 
 
 def _covariances(
-    reach: np.ndarray, box_errors: np.ndarray, heights: np.ndarray, pose: Pose, ground_stds: np.ndarray, ranged: bool
+    reach: np.ndarray,
+    box_errors: np.ndarray,
+    lens_errors: np.ndarray,
+    heights: np.ndarray,
+    pose: Pose,
+    ground_stds: np.ndarray,
+    ranged: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """[N, 3, 3] due to the box, to the pose, and to the ground.
+    """[N, 3, 3] due to the box, to the pose and the calibration, and to the ground.
 
-    `reach` runs from the camera to each object, and `box_errors` [N, 3, 2] is in metres at that distance.
+    `reach` runs from the camera to each object. The two kinds of errors, [N, 3, K], are in metres at that distance.
     """
     lean = reach[:, :2] / reach[:, 2:]  # how far the point slides when the plane rises by a metre
     onto_ground = np.zeros((len(reach), 3, 3))
@@ -156,9 +164,10 @@ def _covariances(
         by_pose[:, :, 2] = (0, 0, 1)
     by_box = np.zeros((len(reach), 3, 3))  # a column for one standard deviation of each independent cause
     by_box[:, :, :2], by_box[:, :2, 2] = onto_ground @ box_errors * farther, lean * HEIGHT_ERROR * heights[:, None]
+    by_lens = onto_ground @ lens_errors * farther
     by_ground = np.column_stack([lean, np.ones(len(reach))]) * ground_stds[:, None]
     return (
         by_box @ by_box.swapaxes(1, 2),
-        by_pose @ pose.covariance @ by_pose.swapaxes(1, 2),
+        by_pose @ pose.covariance @ by_pose.swapaxes(1, 2) + by_lens @ by_lens.swapaxes(1, 2),
         by_ground[:, :, None] * by_ground[:, None],
     )

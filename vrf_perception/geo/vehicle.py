@@ -112,8 +112,11 @@ class Vehicle:
         """The terrain where it can be placed, and otherwise a level plane: ranged, given or assumed."""
         settings, position = self.settings, self.pose(stamp).position
         if settings.range_topic is not None:
-            ranged = Ground(self._ranged_height(stamp), given_std(settings), measured=True)
+            ranged = self._ranged_ground(stamp)
             return self._on_terrain(stamp, position, np.append(position[:2], ranged.height), ranged.std) or ranged
+        if settings.terrain is None and settings.ground_height is None:
+            with contextlib.suppress(CannotLocate):  # an autopilot may report ranges unasked, while it is low enough
+                return self._ranged_ground(stamp)
         with self.lock:  # a vertical reset either corrects the altitude or moves the whole frame, ground and all
             climb = self._poses.near(stamp, math.inf)[0][1].climb if self._poses else 0.0
         level = Ground.from_settings(settings, math.hypot(*position[:2]))
@@ -130,13 +133,14 @@ class Vehicle:
                     return Anchor(body.position, *fix)
         return None
 
-    def _ranged_height(self, stamp: float) -> float:
+    def _ranged_ground(self, stamp: float) -> Ground:
         with self.lock:
             readings = self._with_poses(self._ranges.near(stamp, RANGE_TIMEOUT, RANGE_READINGS), stamp)
         level = [(body, distance) for body, distance in readings if body.rotation[2, 2] > MIN_COS_TILT]
         if not level:
             raise CannotLocate("no recent range was taken with the vehicle's pose known and near level")
-        return float(np.median([body.position[2] - distance * body.rotation[2, 2] for body, distance in level]))
+        heights = [body.position[2] - distance * body.rotation[2, 2] for body, distance in level]
+        return Ground(float(np.median(heights)), given_std(self.settings), measured=True)
 
     def _on_terrain(self, stamp: float, position: np.ndarray, point: np.ndarray, std: float) -> Ground | None:
         """The terrain through a world point that is within `std` of the ground, or else by the fix's altitude."""
