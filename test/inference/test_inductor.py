@@ -12,7 +12,7 @@ class Small(torch.nn.Module):
 
     def forward(self, canvases):
         features = self.conv(canvases.permute(0, 3, 1, 2) / 255).flatten(2).mT
-        return features + self.offsets.exp(), features
+        return features + self.offsets.exp(), features * self.offsets
 
 
 @pytest.mark.skipif(torch.__version__ < "2.8", reason="needs torch 2.8")

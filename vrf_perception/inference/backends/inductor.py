@@ -71,8 +71,13 @@ def _frozen(module: torch.nn.Module, example: Tensor) -> tuple[torch.fx.GraphMod
     from torch.fx.experimental.proxy_tensor import make_fx
 
     graph = make_fx(torch.export.export(module, (example,), strict=False).module())(example)
+    first_reads: dict[object, torch.fx.Node] = {}
+    for node in graph.graph.find_nodes(op="get_attr"):  # folding one of a weight's several reads would delete it
+        if (first := first_reads.setdefault(node.target, node)) is not node:
+            node.replace_all_uses_with(first)
+            graph.graph.erase_node(node)
     constant_fold(graph)
-    names = [node.target for node in graph.graph.nodes if node.op == "get_attr"]
+    names = [node.target for node in graph.graph.find_nodes(op="get_attr")]
     constants = {name: getattr(graph, name).detach() for name in names}
 
     def with_constants(*inputs: Tensor) -> Tensor:
