@@ -179,6 +179,13 @@ def test_wrong_boxes_are_caught_whatever_the_weights_score(nothing_found, precis
     assert "best score" in disagreement(plain, fast._replace(logits=fast.logits - 3), precision)
 
 
+def test_int8_is_allowed_its_coarser_rounding(nothing_found):
+    plain = nothing_found[0]._replace(logits=nothing_found[0].logits + 8)
+    rounded = plain._replace(logits=plain.logits + 0.5)
+    assert disagreement(plain, rounded, "int8") is None
+    assert "finds only" in disagreement(plain, rounded, "fp16")
+
+
 @pytest.mark.parametrize("succeeds", [True, False])
 def test_frames_are_answered_while_compiling(succeeds, compiles_to, scene):
     release = threading.Event()

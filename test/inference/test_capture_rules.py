@@ -99,8 +99,9 @@ def test_a_failed_capture_costs_only_its_own_size(frames, gpu, monkeypatch, capl
         patch.setattr(torch, "bmm", lambda a, b: (a.sum().item(), bmm(a, b))[1])
         assert_best_is_found(detector(frames[1][0]), frames[1][1])
     assert detector.backend == "eager" and "graph in fp32 cannot be used: CUDA error" in caplog.text
-    assert_best_is_found(detector(frames[0][0]), frames[0][1])
-    assert (detector.backend, on_gpu().backend, gpu.violations) == ("graph", "graph", [])
+    for bgr, expected in (frames[0], frames[2]):
+        assert_best_is_found(detector(bgr), expected)
+        assert (detector.backend, gpu.violations) == ("graph", [])
 
 
 def test_a_stream_gives_each_frame_its_own_result_even_if_it_is_abandoned(frames, gpu):

@@ -17,6 +17,7 @@ from vrf_perception.inference.runtimes import import_onnxruntime
 from vrf_perception.networks.checkpoint import find_checkpoint
 
 CUDA = torch.device("cuda", 0)
+pytestmark = pytest.mark.filterwarnings("ignore:Use del obj")  # from subclassing the builder
 
 
 def module(**attributes):
@@ -97,7 +98,7 @@ def test_tensorrt_8_is_told_to_keep_the_box_arithmetic_in_fp32(rtx):
     rtx.OnnxParser = lambda network, logger: parser(network.real, logger)
     rtx.NetworkDefinitionCreationFlag = types.SimpleNamespace(EXPLICIT_BATCH=0)
     rtx.BuilderFlag = enum.Enum("BuilderFlag", "FP16 INT8 PREFER_PRECISION_CONSTRAINTS")
-    assert TensorRT("int8", CUDA).compile(as_onnx("mfa_yolo_n", "fp16")) == b"engine"
+    assert TensorRT("int8", CUDA).compile(as_onnx("mfa_yolo_n", "int8")) == b"engine"
     assert flags == list(rtx.BuilderFlag)
     assert {("ELEMENTWISE", rtx.float32), ("ELEMENTWISE", None), ("CONVOLUTION", None)} <= set(layers.values())
     assert not {("CONVOLUTION", rtx.float32), ("SHUFFLE", rtx.float32)} & set(layers.values())

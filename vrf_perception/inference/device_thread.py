@@ -2,7 +2,7 @@
 
 While a CUDA graph is being captured, a replay, a synchronisation or a freed graph on any other thread breaks the
 capture or fails itself. With one thread they cannot overlap. That thread also holds the cuDNN and cuBLAS handles and
-cuDNN's plans, which torch keeps per thread.
+cuDNN's plans, which torch keeps per thread. On a CPU, two threads of the same kind share out the cores during a build.
 """
 
 import atexit

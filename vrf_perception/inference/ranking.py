@@ -52,10 +52,10 @@ class BackendChoice(NamedTuple):
         return (1, *request.shape[1:]) if self.hardware(device) == "cpu" else request.shape
 
     def key(self, request: Request, device: torch.device) -> Hashable:
-        """Requests with the same key are answered by the same `Backend`."""
+        """Requests with the same key can share a `Backend`, whether of this choice or of one ranked below it."""
         if self.backend == "eager":
             return None
-        return request if device.type == "cuda" and self.backend != "onnxruntime" else self.shape(request, device)
+        return request if device.type == "cuda" else self.shape(request, device)
 
 
 LAST_RESORT = BackendChoice("eager", "fp32")

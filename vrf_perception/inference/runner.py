@@ -37,54 +37,54 @@ class Ready:
 
 
 class Tier:
-    """Back ends made by the first of `choices` that works. A choice that fails is logged, and not tried again."""
+    """For each request, a back end made by the first of `choices` that works.
+
+    Choices that fail before any has worked are given up. A later failure, as for a huge frame, costs only its request.
+    """
 
     def __init__(self, factory: BackendFactory, choices: Sequence[BackendChoice]) -> None:
-        self._factory, self._choices, self._remaining = factory, tuple(choices), list(choices)
+        self._factory, self._choices = factory, tuple(choices)
         self._ready: dict[Hashable, Ready] = {}
         self._checked: set[Hashable] = set()
+        self._failed: set[Hashable] = set()
         self._thread: threading.Thread | None = None
-        self._failed = False
+        self._has_worked = False
         self._frame = 0
 
     def find(self, request: Request, frame: int) -> Ready | None:
         self._frame = frame
-        for key in self._keys(request):
-            if ready := self._ready.get(key):
-                ready.last_used = frame
-                return ready
-        return None
+        if ready := self._ready.get(self._key(request)):
+            ready.last_used = frame
+        return ready
 
     def discard(self, request: Request) -> None:
-        for key in self._keys(request):
-            self._ready.pop(key, None)
+        self._ready.pop(self._key(request), None)
 
     def prepare(self, request: Request, build: Build) -> Ready:
         """Builds and checks a back end, in place of the least recently used one if memory is full."""
         if oldest := self._to_evict():
             self._ready.pop(oldest[0], None)
-        while True:
-            choice = self._remaining[0]
+        for index, choice in enumerate(self._choices):
             try:
-                backend = self._factory.make(choice, request, build)
-                self._check(choice, backend, request, build)
+                ready = Ready(choice, self._checked_backend(choice, request, build), self._frame)
             except Exception as error:  # each runtime and compiler has exceptions of its own
                 problem = f"{choice} cannot be used: {first_line(error)}"
-            else:
-                ready = Ready(choice, backend, self._frame)
-                self._ready[choice, choice.key(request, self._factory.device)] = ready
-                return ready
-            if len(self._remaining) == 1:
-                raise InferenceError(problem)
-            del self._remaining[0]
-            log.warning("%s. Trying %s.", problem, self._remaining[0])
+                if index + 1 < len(self._choices):
+                    log.warning("%s. Trying %s.", problem, self._choices[index + 1])
+                continue
+            if not self._has_worked:
+                self._choices, self._has_worked = self._choices[index:], True
+            self._ready[self._key(request)] = ready
+            return ready
+        raise InferenceError(problem)
 
     def prepare_in_background(self, request: Request, build: Build) -> bool:
         """Starts on the request, unless it is busy with another. Returns whether a later frame may find it ready."""
+        if self._failed and (not self._has_worked or self._key(request) in self._failed):
+            return False
         if self._thread and self._thread.is_alive():
             return True
-        oldest = self._to_evict()
-        if self._failed or (oldest and self._frame - oldest[1].last_used < IDLE_FRAMES):
+        if (oldest := self._to_evict()) and self._frame - oldest[1].last_used < IDLE_FRAMES:
             return False  # evicting what is in use would only have each size rebuilt in turn, for ever
         self._thread = threading.Thread(target=self._work, args=(request, build), name="build", daemon=True)
         _builds[self._thread] = build
@@ -94,25 +94,24 @@ class Tier:
     def _work(self, request: Request, build: Build) -> None:
         try:
             with contextlib.suppress(Cancelled):
-                ready = self.find(request, self._frame) or self.prepare(request, build)
+                ready = self._ready.get(self._key(request)) or self.prepare(request, build)
                 log.info("%s is ready for %dx%d frames", ready.choice, *request.layout.source[::-1])
         except InferenceError as error:
             log.warning("%s. Staying on the next back end.", error)
-            self._failed = True
+            self._failed.add(self._key(request))
 
-    def _keys(self, request: Request) -> list[Hashable]:
-        tried = self._choices[: len(self._choices) - len(self._remaining) + 1]
-        return [(choice, choice.key(request, self._factory.device)) for choice in tried]
+    def _key(self, request: Request) -> Hashable:
+        return self._choices[0].key(request, self._factory.device)
 
     def _to_evict(self) -> tuple[Hashable, Ready] | None:
         ready = self._ready.copy()
         full = len(ready) >= CAPACITY[self._factory.device.type]
         return min(ready.items(), key=lambda item: item[1].last_used) if full else None
 
-    def _check(self, choice: BackendChoice, backend: Backend, request: Request, build: Build) -> None:
+    def _checked_backend(self, choice: BackendChoice, request: Request, build: Build) -> Backend:
         """Raises unless the back end agrees with fp32. Each input shape has code of its own, so each is compared."""
         device, layout = self._factory.device, request.layout
-        frame = probe_frame(layout)
+        backend, frame = self._factory.make(choice, request, build), probe_frame(layout)
         fast = build.on_device(device, lambda: backend.submit([frame] * request.batch, layout)())[-len(layout.views)]
         select(fast, 1)  # raises if it is not finite
         compared = choice, choice.shape(request, device)
@@ -122,6 +121,7 @@ class Tier:
             if problem := disagreement(plain, fast, choice.precision):
                 raise InferenceError(problem)
             self._checked.add(compared)
+        return backend
 
 
 class Runner:
