@@ -64,6 +64,9 @@ class BlobDetector:
         self.stage_ms = {"batch_size": len(frames)}
         return [self._find(bgr) for bgr in frames]
 
+    def stream(self, frames):
+        return (self.batch([bgr])[0] for bgr in frames)
+
     def close(self):
         pass
 

@@ -14,7 +14,7 @@ LAYERS = [
     {"inference", "messages"},
     {"bags", "shared_detector"},
     {"pipeline"},
-    {"evaluation"},
+    {"annotate", "evaluation", "live"},
     {"training"},
     {"ros"},
     {"benchmark"},

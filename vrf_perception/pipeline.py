@@ -1,7 +1,7 @@
 """One camera's frames to detections, tracks and targets. The node, the commands and library users all run this."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from vrf_perception.detections import Detections
 from vrf_perception.geo import Locator, Targets, Viewpoint
 from vrf_perception.media.drawing import SHORT_IDS
 from vrf_perception.media.rotation import rotate, unrotate
+from vrf_perception.media.sources import with_results
 from vrf_perception.settings import Settings
 from vrf_perception.shared_detector import ModelInfo, SharedDetector
 from vrf_perception.tracking import WEAKEST_SCORE, Tracker, Tracks
@@ -36,6 +37,11 @@ class Result:
     stage_ms: dict[str, float]
     tracks: Tracks | None = None
     targets: Targets | None = None
+
+    @property
+    def boxes(self) -> Detections:
+        """The tracks, or without tracking the detections."""
+        return self.detections if self.tracks is None else self.tracks
 
 
 class Pipeline:
@@ -73,6 +79,16 @@ class Pipeline:
         if self.settings.tracks_objects or viewpoint is not None:
             result = self.track(result)
         return result if viewpoint is None else self.locate(result, viewpoint)
+
+    def stream(self, frames: Iterable[tuple[np.ndarray, float]]) -> Iterator[Result]:
+        """As calling it with each picture and stamp, but it reads one frame ahead, which keeps a GPU busy."""
+        return (self.track(result) if self.settings.tracks_objects else result for result in self.detect_stream(frames))
+
+    def detect_stream(self, frames: Iterable[tuple[np.ndarray, float]]) -> Iterator[Result]:
+        """The first step of `stream`."""
+        rotation = self.settings.rotation_of(self.camera)
+        answers = with_results(frames, lambda frames: self.detector.stream(rotate(bgr, rotation) for bgr, _ in frames))
+        return (_result(bgr, stamp, rotation, *answer) for (bgr, stamp), answer in answers)
 
     def track(self, result: Result) -> Result:
         settings, tracker = self.settings, self.tracker
@@ -116,8 +132,11 @@ def detect(pipelines: Sequence[Pipeline], pictures: Sequence[np.ndarray], stamps
     """The first step, for one frame of each of several pipelines that share a detector. A GPU runs them as a batch."""
     rotations = [pipeline.settings.rotation_of(pipeline.camera) for pipeline in pipelines]
     found, model, stage_ms = pipelines[0].detector.detect(list(map(rotate, pictures, rotations)))
-    results = []
-    for bgr, stamp, rotation, upright in zip(pictures, stamps, rotations, found, strict=True):
-        boxes = unrotate(upright, rotation, bgr.shape[1], bgr.shape[0])
-        results.append(Result(bgr, stamp, model, boxes[boxes.confidence >= model.threshold], boxes, stage_ms))
-    return results
+    return [_result(*frame, model, stage_ms) for frame in zip(pictures, stamps, rotations, found, strict=True)]
+
+
+def _result(
+    bgr: np.ndarray, stamp: float, rotation: int, upright: Detections, model: ModelInfo, stage_ms: dict[str, float]
+) -> Result:
+    boxes = unrotate(upright, rotation, bgr.shape[1], bgr.shape[0])
+    return Result(bgr, stamp, model, boxes[boxes.confidence >= model.threshold], boxes, stage_ms)

@@ -4,7 +4,7 @@ import gc
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,11 +54,13 @@ class SharedDetector:
     def detect(self, frames: Sequence[np.ndarray]) -> tuple[list[Detections], ModelInfo, dict[str, float]]:
         """Each frame's objects, the model that found them, and the detector's `stage_ms`."""
         with self._lock:
-            found = self._detector.batch(frames)
-            # While a back end is being built for one camera, a stand-in answers it, and the description alternates.
-            if self._detector.description != self.info.description and not getattr(self._detector, "preparing", False):
-                self.info = replace(self.info, description=self._detector.description)
-            return found, self.info, {name: float(ms) for name, ms in self._detector.stage_ms.items()}
+            return self._detector.batch(frames), *self._last_run()
+
+    def stream(self, frames: Iterable[np.ndarray]) -> Iterator[tuple[Detections, ModelInfo, dict[str, float]]]:
+        """The same for one frame after another, by `Detector.stream`. Other threads wait until it has ended."""
+        with self._lock:
+            for found in self._detector.stream(frames):
+                yield found, *self._last_run()
 
     def apply(self, settings: Settings) -> None:
         """Takes on new settings, or raises and stays as it was. The old detector answers while a new one is built."""
@@ -84,6 +86,12 @@ class SharedDetector:
                 self._detector.close()
                 self._detector = None
                 gc.collect()
+
+    def _last_run(self) -> tuple[ModelInfo, dict[str, float]]:
+        # While a back end is being built for one camera, a stand-in answers it, and the description alternates.
+        if self._detector.description != self.info.description and not getattr(self._detector, "preparing", False):
+            self.info = replace(self.info, description=self._detector.description)
+        return self.info, {name: float(ms) for name, ms in self._detector.stage_ms.items()}
 
     def _build(self, settings: Settings) -> Any:
         arguments = {name: getattr(settings, name) for name in (*_NEED_A_NEW_DETECTOR, "classes")}

@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 import PIL.Image
 import pytest
+from cameras import HOST, Camera, free_port
 from videos import disk_full_after, write_video
 
 from vrf_perception import Detector
@@ -33,6 +34,18 @@ def folder(tmp_path):
     return path
 
 
+class InterruptedLines(io.StringIO):
+    """Standard output that sends a signal once it has `count` lines."""
+
+    def __init__(self, count, number=signal.SIGINT):
+        super().__init__()
+        self.count, self.number = count, number
+
+    def flush(self):
+        if self.getvalue().count("\n") == self.count:
+            os.kill(os.getpid(), self.number)
+
+
 def detect(capsys, *arguments):
     status = main(["detect", *map(str, arguments), *FAST])
     out, err = capsys.readouterr()
@@ -45,7 +58,7 @@ def test_an_image_gives_the_librarys_boxes_and_an_annotated_copy(folder, tmp_pat
     expected = Detector("mfa_yolo_n", 320, device="cpu", backend="eager")(image)
     assert status == 0 and len(expected) > 3
     np.testing.assert_allclose([found["xyxy"] for found in line["detections"]], expected.xyxy, atol=0.01)
-    assert line["detections"][0]["class"] == "car"
+    assert line["detections"][0]["class"] == "car" and "id" not in line["detections"][0]
     assert 0 < (read_image(tmp_path / "out.png") != image).any(2).mean() < 0.2
 
 
@@ -78,6 +91,33 @@ def test_a_damaged_video_gives_its_frames_with_their_stamps_and_fails(tmp_path, 
     assert [frame.stamp for frame in FrameSource(tmp_path / "out.mp4")] == pytest.approx(stamps)
 
 
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_track_gives_identities_and_ends_with_totals_even_on_ctrl_c(tmp_path, capsys, interrupted):
+    with VideoWriter(tmp_path / "in.mp4", 10) as video:
+        for frame in Flight(5, width=640, height=360, altitude=50, seed=3):
+            video.write(frame.bgr)
+    with contextlib.redirect_stdout(InterruptedLines(3 if interrupted else None)) as out:
+        status, _, err = detect(capsys, tmp_path / "in.mp4", "--track")
+    frames = [
+        {each["id"]: each["class"] for each in json.loads(line)["detections"]} for line in out.getvalue().splitlines()
+    ]
+    assert (status, len(frames)) == ((130, 3) if interrupted else (0, 5))
+    assert len(frames[1].keys() & frames[-1].keys()) > 3
+    classes = [*{track: name for frame in frames for track, name in frame.items()}.values()]
+    totals = [line.split(maxsplit=1) for line in err.partition(f"tracks in {len(frames)} frames:\n")[2].splitlines()]
+    assert {name: int(count) for count, name in totals} == {c: classes.count(c) for c in classes} | {
+        "in all": len(classes)
+    }
+
+
+def test_ctrl_c_ends_a_live_source_with_its_video_and_its_totals(tmp_path, capsys):
+    port, handler = free_port(), signal.getsignal(signal.SIGINT)
+    with Camera(port), contextlib.redirect_stdout(InterruptedLines(3)) as out:
+        status, _, err = detect(capsys, f"udp://{HOST}:{port}", "--track", "-o", tmp_path / "out.mp4")
+    assert (status, len(out.getvalue().splitlines()), FrameSource(tmp_path / "out.mp4").count) == (0, 3, 3)
+    assert "tracks in 3 frames" in err and signal.getsignal(signal.SIGINT) is handler
+
+
 def test_an_annotated_photo_keeps_its_geotag(tmp_path, capsys):
     exif = PIL.Image.Exif()
     exif[0x8825] = {1: "N", 2: (46.0, 50.0, 33.5)}
@@ -89,16 +129,11 @@ def test_an_annotated_photo_keeps_its_geotag(tmp_path, capsys):
 
 @pytest.mark.parametrize("output", ["", "a.mp4"])
 def test_a_full_disk_or_sigterm_fails_and_leaves_nothing_to_block_the_retry(folder, tmp_path, capsys, output):
-    class TerminatedAtTheSecondLine(io.StringIO):
-        def flush(self):
-            if self.getvalue().count("\n") == 2:
-                os.kill(os.getpid(), signal.SIGTERM)
-
     arguments = folder, "-o", tmp_path / "out" / output
     with disk_full_after(10_000):
         status, _, err = detect(capsys, *arguments)
     assert status == 1 and "File too large" in err
-    with contextlib.redirect_stdout(TerminatedAtTheSecondLine()):
+    with contextlib.redirect_stdout(InterruptedLines(2, signal.SIGTERM)):
         assert detect(capsys, *arguments)[0] in (130, 143)
     assert not list((tmp_path / "out").iterdir())
     assert detect(capsys, *arguments)[0] == 0

@@ -21,8 +21,10 @@ class Scripted:
     """Sees the sample's car, faintly, and its bus, in every frame."""
 
     class_names, description, threshold = CLASSES, "scripted", 0.4
+    classes, weights, device = None, "", "cpu"
 
     def __init__(self, car_score=0.01):
+        self.stage_ms = {}
         self.found = Detections(XYXY, np.eye(10)[[CAR, BUS]] * [[car_score], [0.9]])
 
     def stream(self, frames):

@@ -19,8 +19,9 @@ from vrf_perception.evaluation.scoring import Evaluation, score
 from vrf_perception.evaluation.submission import are_tracks, read_results
 from vrf_perception.media.contrast import AutoContrast
 from vrf_perception.media.images import read_image
-from vrf_perception.media.sources import read_ahead, with_results
+from vrf_perception.media.sources import read_ahead
 from vrf_perception.media.video import DEFAULT_FPS
+from vrf_perception.settings import Settings
 
 if TYPE_CHECKING:
     from vrf_perception.inference import Detector
@@ -49,25 +50,32 @@ def evaluate_results(folder: Path, dataset: Dataset, criteria: Criteria = EVERYT
 def detect(
     detector: Detector, dataset: Dataset, criteria: Criteria = EVERYTHING, progress: bool = False
 ) -> tuple[list[Results], list[Results] | None]:
-    """Each record's rows and, for video, its tracks. The tracker is set and fed as the node's is in flight."""
-    from vrf_perception.tracking import WEAKEST_SCORE, Tracker
+    """Each record's rows and, for video, its tracks, which start at the detector's own threshold as in flight."""
+    from vrf_perception.pipeline import Pipeline  # it loads SciPy, which scoring alone can do without
+    from vrf_perception.shared_detector import SharedDetector
 
     class_map = ClassMap(detector.class_names, dataset, criteria)
     flight_threshold, is_video = detector.threshold, dataset.is_video
     results, tracks, sequence = [], [], None
-    pictures = read_ahead(_pictures(dataset))
-    detector.threshold = min(criteria.threshold, WEAKEST_SCORE)
+    settings = Settings(
+        threshold=criteria.threshold,
+        classes=detector.classes or (),
+        tracking=is_video,
+        new_track_score=flight_threshold,
+    )
+    frames = zip(read_ahead(_pictures(dataset)), (record.frame / DEFAULT_FPS for record in dataset), strict=True)
     try:
-        frames = zip(dataset, with_results(pictures, detector.stream), strict=True)
-        for record, (bgr, found) in tqdm(
-            frames, "detecting", len(dataset), False, unit="frame", disable=not progress or None
+        pipeline = Pipeline(settings, SharedDetector(settings, lambda **_: detector))
+        answers = zip(dataset, pipeline.detect_stream(frames), strict=True)
+        for record, result in tqdm(
+            answers, "detecting", len(dataset), False, unit="frame", disable=not progress or None
         ):
-            results.append(class_map.rows(found))
+            results.append(class_map.rows(result.candidates))
             if is_video:
                 if record.sequence != sequence:
-                    tracker, sequence = Tracker(new_track_score=flight_threshold), record.sequence
-                followed = tracker.update(found[found.confidence >= WEAKEST_SCORE], record.frame / DEFAULT_FPS, bgr)
-                tracks.append(class_map.objects(followed))
+                    pipeline.reset()
+                    sequence = record.sequence
+                tracks.append(class_map.objects(pipeline.track(result).boxes))
     finally:
         detector.threshold = flight_threshold
     return results, tracks if is_video else None
