@@ -7,13 +7,20 @@ from vrf_perception.detections import Detections
 
 if TYPE_CHECKING:
     from vrf_perception.inference import Detector
+    from vrf_perception.live import LivePipeline
     from vrf_perception.pipeline import Pipeline
     from vrf_perception.settings import Settings
     from vrf_perception.tracking import Tracker
 
-__all__ = ["Detections", "Detector", "Pipeline", "Settings", "Tracker"]
+__all__ = ["Detections", "Detector", "LivePipeline", "Pipeline", "Settings", "Tracker"]
 
-_LAZY = {"Detector": "inference", "Pipeline": "pipeline", "Settings": "settings", "Tracker": "tracking"}
+_LAZY = {
+    "Detector": "inference",
+    "LivePipeline": "live",
+    "Pipeline": "pipeline",
+    "Settings": "settings",
+    "Tracker": "tracking",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -33,6 +33,7 @@ def test_the_flight_is_detected_tracked_placed_and_filmed(tmp_path, monkeypatch,
     assert float(report["position error"].split()[1]) < 0.5
     assert float(report["parked cars' speed"].split()[1]) < 0.5
     assert float(report["latency"].split()[1]) > 0
+    assert "live_tracks is on" in report["in real time"]
     assert report["video"] == "demo/flight-2.mp4"
     assert [frame.bgr.shape for frame in FrameSource(report["video"])] == [(720, 1280 + MAP_WIDTH, 3)] * 8
     assert (tmp_path / "demo/flight.mp4").read_text() == "an earlier video"

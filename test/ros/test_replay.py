@@ -72,7 +72,7 @@ def test_lockstep_scores_every_hypothesis_and_leaves_the_node_as_it_was(attached
     assert (figures["replay"]["answered"], figures["replay"]["dropped"]) == (6, 0)
     assert figures["coco"]["AP"] == 100
     assert figures["tracking"]["MOTA"] == 50  # the faint blob starts no track, as in flight
-    assert "streaming" not in figures
+    assert "streaming" not in figures and "live_tracks" not in figures
     assert settings(running) == before
 
 
@@ -84,6 +84,9 @@ def test_real_time_counts_what_a_slow_node_drops(attached, tmp_path):
     assert replay["latency_ms"]["p50"] >= 1000 * blob_node.SLOW_SECONDS
     assert figures["coco"]["AR500"] == pytest.approx(100 - replay["drop_rate"])
     assert figures["streaming"]["coco"]["AP"] < 80
+    live = figures["live_tracks"]
+    assert live["answered"] > replay["answered"] and live["own_frames"]["AP"] == 50  # without the faint blob
+    assert live["newest_detections"]["AP75"] < 45 and live["coco"]["AR500"] <= 50 * live["in_time"] / 20
     lines = [json.loads(line) for line in (tmp_path / "lines").read_text().splitlines()]
     assert sum(line["detections"] is None for line in lines) == replay["dropped"]
     page = (tmp_path / "r.html").read_text()

@@ -13,8 +13,9 @@ from vrf_perception.datasets.records import Dataset, Record
 from vrf_perception.detections import Detections
 from vrf_perception.errors import DataError
 from vrf_perception.evaluation.classes import ClassMap, Criteria
+from vrf_perception.evaluation.protocols import coco
 from vrf_perception.evaluation.results import Results
-from vrf_perception.evaluation.scoring import Evaluation, score
+from vrf_perception.evaluation.scoring import Evaluation, in_percent, score
 from vrf_perception.messages.reading import NANOSECONDS, parse_boxes, stamp_of
 from vrf_perception.messages.typestore import DETECTIONS, LABEL_INFO
 
@@ -41,17 +42,23 @@ class Deliveries:
         self.received: dict[int, float] = {}
         self.failed: set[int] = set()
         self._results: dict[int, Results] = {}
+        self._objects: dict[int, Results] = {}  # one row an object, under its best class
         self.tracks: dict[int, Results] = {}
+        self._live: dict[int, tuple[float, Results]] = {}  # with the time of arrival
 
     def add_answer(self, stamp: int, received: float, detections: Detections) -> None:
         """Without ground truth there is no curve to draw, so each object is kept once, under its best class."""
         self.received[stamp] = received
-        self._results[stamp] = (self._classes.rows if self._dataset.labelled else self._classes.objects)(detections)
+        self._objects[stamp] = self._classes.objects(detections)
+        self._results[stamp] = self._classes.rows(detections) if self._dataset.labelled else self._objects[stamp]
 
     def add_tracks(self, stamp: int, tracks: Detections) -> None:
         self.tracks[stamp] = self._classes.objects(tracks)
 
-    def evaluate(self, mode: str, subject: str) -> Evaluation:
+    def add_live(self, stamp: int, received: float, boxes: Detections) -> None:
+        self._live[stamp] = received, self._classes.objects(boxes)
+
+    def evaluate(self, mode: str, subject: str, flight_threshold: float | None = None) -> Evaluation:
         """A frame without an answer counts as one in which nothing was found."""
         dataset, stamps = self._frames()
         results = [self._results.get(stamp, Results.empty()) for stamp in stamps]
@@ -64,8 +71,11 @@ class Deliveries:
             counts = Counter(dataset.class_names[index] for rows in results for index in rows.class_id.tolist())
             evaluation.figures["detections_by_class"] = dict(counts.most_common())
         elif mode != "lockstep" and self.sent:
-            streaming = score(dataset, self._latest(dataset, stamps)).figures
+            streaming = score(dataset, self._latest(dataset, stamps, self._results)).figures
             evaluation.figures["streaming"] = {name: streaming[name] for name in ("coco", "visdrone", "ultralytics")}
+        evaluation.flight_threshold = flight_threshold
+        if self._live and self.sent:
+            evaluation.figures["live_tracks"] = self._live_figures(dataset, stamps, flight_threshold or 0)
         return evaluation
 
     def _frames(self) -> Truth:
@@ -82,11 +92,38 @@ class Deliveries:
         counts = {"frames": len(stamps), "answered": len(answered), "dropped": dropped, "failed": len(self.failed)}
         timing: dict[str, Any] = counts | {"drop_rate": round(100 * dropped / len(stamps), 3)}
         if answered and self.sent:
-            delays = [1000 * (self.received[stamp] - self.sent[stamp]) for stamp in answered]
-            timing["latency_ms"] = {name: round(float(np.percentile(delays, q)), 3) for name, q in PERCENTILES.items()}
+            timing["latency_ms"] = _percentiles_ms([self.received[stamp] - self.sent[stamp] for stamp in answered])
         return timing
 
-    def _latest(self, dataset: Dataset, stamps: list[int]) -> list[Results]:
+    def _live_figures(self, dataset: Dataset, stamps: list[int], threshold: float) -> dict[str, Any]:
+        """Counts a message only if it arrived before the next frame was sent.
+
+        Its AP stands beside that of the detections on their own frames, however late, and of the newest detections.
+        All three have one row an object, from the flight's `threshold` up; a track may have sunk below it since.
+        """
+        sent, live = np.array(list(self.sent.values())), self._live
+        due = dict(zip(self.sent, np.append(sent[1:], sent[-1] + np.diff(sent[-2:]).sum()), strict=True))
+        delays = [live[stamp][0] - at for stamp, at in self.sent.items() if stamp in live]
+        in_time = {stamp: rows for stamp, (at, rows) in live.items() if at < due.get(stamp, -np.inf)}
+        figures: dict[str, Any] = {"frames": len(sent), "answered": len(delays), "in_time": len(in_time)}
+        if delays:
+            figures["latency_ms"] = _percentiles_ms(delays)
+
+        def as_flown(rows: Results) -> Results:
+            return rows if rows.track_id is not None else rows[rows.score >= np.float32(threshold)]
+
+        own = [(record, stamp) for record, stamp in zip(dataset, stamps, strict=True) if stamp in self.received]
+        answered = dataclasses.replace(dataset, records=[record for record, _ in own])
+        if any(len(record.xyxy) for record in answered):
+            for name, frames, rows in (
+                ("own_frames", answered, [self._objects[stamp] for _, stamp in own]),
+                ("newest_detections", dataset, self._latest(dataset, stamps, self._objects)),
+                ("coco", dataset, [in_time.get(stamp, Results.empty()) for stamp in stamps]),
+            ):
+                figures[name] = in_percent(coco.score(frames, list(map(as_flown, rows))).figures())
+        return figures
+
+    def _latest(self, dataset: Dataset, stamps: list[int], results: dict[int, Results]) -> list[Results]:
         """For each frame, the last answer from its sequence that had arrived when the frame was sent."""
         answers = sorted(self.received, key=self.received.__getitem__)
         sent = [self.sent.get(stamp, -np.inf) for stamp in stamps]
@@ -95,8 +132,12 @@ class Deliveries:
         latest = []
         for record, count in zip(dataset, available.tolist(), strict=True):
             usable = count > 0 and sequence.get(answers[count - 1], record.sequence) == record.sequence
-            latest.append(self._results[answers[count - 1]] if usable else Results.empty())
+            latest.append(results[answers[count - 1]] if usable else Results.empty())
         return latest
+
+
+def _percentiles_ms(seconds: Sequence[float]) -> dict[str, float]:
+    return {name: round(1000 * float(np.percentile(seconds, q)), 3) for name, q in PERCENTILES.items()}
 
 
 def evaluate_recording(
@@ -109,12 +150,14 @@ def evaluate_recording(
     topic = bag.choose(topic, (DETECTIONS,), "--recorded", NOT_DETECTIONS)
     if topic is None:
         raise DataError(f"{bag.path} holds no recorded detections; its topics are {', '.join(bag.types) or 'none'}")
-    tracks_topic, labels_topic = (posixpath.join(posixpath.dirname(topic), name) for name in ("tracks", "label_info"))
-    class_names = _class_names(bag, labels_topic, topic, tracks_topic) or (truth[0].class_names if truth else ())
+    beside = (posixpath.join(posixpath.dirname(topic), name) for name in ("tracks", "live_tracks", "label_info"))
+    tracks_topic, live_topic, labels_topic = beside
+    class_names = _class_names(bag, labels_topic, topic, tracks_topic, live_topic)
+    class_names = class_names or (truth[0].class_names if truth else ())
     deliveries = Deliveries(bag.name, truth, class_names or ("object",), criteria)
     image_topic = bag.image_topic(image_topic)
     numbers: dict[str, int] = {}
-    for name, time, data in bag.messages(topic, tracks_topic, image_topic or topic):
+    for name, time, data in bag.messages(topic, tracks_topic, live_topic, image_topic or topic):
         stamp = stamp_of(data)
         if name == image_topic:
             deliveries.sent[stamp] = time / NANOSECONDS
@@ -126,6 +169,8 @@ def evaluate_recording(
             deliveries.add_answer(stamp, time / NANOSECONDS, found)
         if name == tracks_topic and (found.track_id is not None or not len(found)):
             deliveries.add_tracks(stamp, found)
+        if name == live_topic:
+            deliveries.add_live(stamp, time / NANOSECONDS, found)
     if (stamps := truth[1] if truth else deliveries.sent) and deliveries.received.keys().isdisjoint(stamps):
         raise DataError(f"no message on {topic} has the stamp of a frame: a detector must copy each frame's header")
     return deliveries.evaluate("recorded", f"{topic} in {bag.path}")

@@ -68,6 +68,10 @@ class FlightScore:
             self.moving_errors.append(speed_error)
 
 
+def cars_found(frame: FlightFrame, boxes: Detections) -> int:
+    return len(_pairs(frame, boxes)[0])
+
+
 def spread(values: Sequence[float], unit: str, decimals: int) -> str:
     median, high = np.percentile(values, (50, 95))
     return f"median {median:.{decimals}f} {unit}, 95th percentile {high:.{decimals}f} {unit}"

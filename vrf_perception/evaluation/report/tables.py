@@ -11,6 +11,7 @@ MODES = {
     "ros2": "Replay by ros2 bag play",
     "recorded": "Recording",
 }
+LIVE = {"own_frames": "detections on their own frames", "newest_detections": "newest detections", "coco": "live_tracks"}
 
 
 class Table(NamedTuple):
@@ -43,13 +44,25 @@ def tables(evaluation: Evaluation) -> Iterator[Table]:
     if "streaming" in figures:
         rows = {name: figures["streaming"][key] for key, name in protocols.items()}
         yield Table("Streaming", ("AP", "AP50", "AP75"), rows)
+    live = figures.get("live_tracks", {})
+    if "coco" in live:
+        whole = live["own_frames"]["AP"]
+        rows = {
+            name: live[key] | {"kept %": 100 * live[key]["AP"] / whole if whole else None} for key, name in LIVE.items()
+        }
+        yield Table("As flown, by COCO", ("AP", "AP50", "AP75", "kept %"), rows)
     if "tracking" in figures:
         yield Table("Tracking", ("HOTA", "DetA", "AssA", "MOTA", "IDF1"), {"VisDrone MOT rules": figures["tracking"]})
     if replay := figures.get("replay"):
         counts = replay | {"dropped %": replay["drop_rate"]}
         yield Table(MODES[replay["mode"]], ("frames", "answered", "dropped", "failed", "dropped %"), {"node": counts})
+        if live:
+            counts = live | {"in time": live["in_time"]}
+            yield Table("Every frame", ("frames", "answered", "in time"), {"live_tracks": counts})
         if "latency_ms" in replay:
-            yield Table("Latency, ms", list(replay["latency_ms"]), {"frame to detections": replay["latency_ms"]})
+            rows = {"frame to detections": replay["latency_ms"]}
+            rows |= {"frame to live_tracks": live["latency_ms"]} if "latency_ms" in live else {}
+            yield Table("Latency, ms", list(replay["latency_ms"]), rows)
     if "coco_by_class" in figures:
         yield Table("Class, by COCO", ("objects", "AP", "AP50", "AP75", "APs", "APm", "APl"), figures["coco_by_class"])
     if counts := figures.get("detections_by_class"):

@@ -1,11 +1,12 @@
 """One camera in the node: a frame arrives, goes through the pipeline, and each result is published as it is ready."""
 
 import contextlib
+import itertools
 import math
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,37 +17,19 @@ from vrf_perception.messages.telemetry import seconds
 from vrf_perception.pipeline import Pipeline, Result
 from vrf_perception.ros.autopilots.standard import VehicleReader
 from vrf_perception.ros.messages import nanoseconds
+from vrf_perception.ros.node.arrival import Arrival
 from vrf_perception.ros.node.diagnostics import ERROR, OK, WARN, CameraHealth, FirstReports, StageHealth, Status
 from vrf_perception.ros.node.frames import open_frames
+from vrf_perception.ros.node.live import LiveOutput
 from vrf_perception.ros.outputs.publishers import Publishers
 from vrf_perception.ros.topics import Topics
 from vrf_perception.stamps import MissingStamps, Step, Timeline
-
-
-@dataclass
-class Arrival:
-    """An image message, and the milliseconds that each step has taken since it arrived.
-
-    Attributes:
-        node_time: when it arrived, on the node's clock.
-        at: the same by `time.monotonic`.
-    """
-
-    message: Any
-    node_time: float
-    at: float = field(default_factory=time.monotonic)
-    times_ms: dict[str, float] = field(default_factory=dict)
-
-    def lap(self, name: str) -> None:
-        """Records the time since the previous step ended."""
-        self.times_ms[name] = (time.monotonic() - self.at) * 1000 - sum(self.times_ms.values())
-
 
 Submit = Callable[["CameraChannel", Arrival], bool]
 
 
 class CameraChannel:
-    """Hands each arrival to `submit`. The worker thread then calls `decode`, `publish` and `finish`, or `refuse`.
+    """Hands each arrival to `live` and `submit`. The worker then calls `decode`, `publish` and `finish`, or `refuse`.
 
     Args:
         submit: returns whether the frame replaced an older one that was still waiting.
@@ -62,7 +45,9 @@ class CameraChannel:
         if autopilot:
             self._rig, self._required = autopilot.add_camera(topics, pipeline.camera)
         self.publishers = Publishers(topics, pipeline.settings)
-        self._stages = {name: StageHealth() for name in ("tracking", "geolocation", "drawing")}
+        self._stages = {name: StageHealth() for name in ("tracking", "live_tracks", "geolocation", "drawing")}
+        self.live = LiveOutput(pipeline, self.publishers, self._picture, lambda: self._stage("live_tracks"))
+        self._numbers, self._decoding = itertools.count(), threading.Lock()
         if pipeline.settings.tracks_objects:
             self._stages["tracking"].report(Status(OK, "0 tracks"))
         if autopilot:
@@ -72,14 +57,15 @@ class CameraChannel:
         self._unplaced_frames = 0
 
     def _on_frame(self, message: Any) -> None:
-        arrival = Arrival(message, self._topics.now())
+        arrival = Arrival(message, next(self._numbers), self._topics.now())
         self.health.count_arrival(arrival.at)
+        self.live.add_frame(arrival)
         self.health.dropped += self._submit(self, arrival)
 
     def decode(self, arrival: Arrival) -> tuple[np.ndarray, float]:
         """The picture, and its stamp in seconds."""
         arrival.lap("wait_ms")
-        bgr = self.images.decode(arrival.message)
+        bgr = self._picture(arrival)
         stamp = self._missing_stamps.fill(seconds(arrival.message), arrival.node_time or arrival.at)
         self._step = self._timeline.advance(stamp)[0]
         self.health.time_jumps += self._step is Step.RESTART
@@ -103,11 +89,13 @@ class CameraChannel:
         if self.pipeline.settings.tracks_objects:
             with self._stage("tracking") as health:
                 result = self._track(header, result, health)
+        if result.tracks is not None or not self.pipeline.settings.tracks_objects:
+            self.live.add_answer(arrival, result)
         if self._rig is not None and result.tracks is not None:
             with self._stage("geolocation") as health:
                 self._locate(arrival, result, self._rig, health)
         with self._stage("drawing"):
-            self.publishers.pictures(header, result)
+            self.publishers.debug_image(header, result)
             self.images.offer(header, result.bgr)
         arrival.times_ms["extras_ms"] = (time.monotonic() - started) * 1000
         stage_ms = result.stage_ms
@@ -130,6 +118,14 @@ class CameraChannel:
         for name, health in self._stages.items():
             if (stage_status := health.status()) is not None:
                 yield f"{self.images.topic} {name}", stage_status
+
+    def _picture(self, arrival: Arrival) -> np.ndarray:
+        """Decodes a frame once, for whichever of the worker and the thread of `live_tracks` asks first."""
+        if arrival.bgr is None:
+            with self._decoding:
+                if arrival.bgr is None:
+                    arrival.bgr = self.images.decode(arrival.message)
+        return arrival.bgr
 
     def _track(self, header: Header, result: Result, health: StageHealth) -> Result:
         resets = self.pipeline.tracker.resets

@@ -104,6 +104,7 @@ class DetectorNode(LifecycleNode):
         self._worker.resume()
         for camera in self._cameras:
             camera.health.start()
+            camera.live.start()
         self._follow_cameras()
         return TransitionCallbackReturn.SUCCESS
 
@@ -143,6 +144,7 @@ class DetectorNode(LifecycleNode):
             self._worker.pause()
             for camera in self._cameras:
                 camera.images.close()
+                camera.live.stop()
                 camera.pipeline.reset()
 
     def _release(self) -> None:

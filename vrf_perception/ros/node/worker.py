@@ -7,11 +7,9 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
-import cv2
-
 from vrf_perception import pipeline
-from vrf_perception.errors import DataError
-from vrf_perception.ros.node.camera import Arrival, CameraChannel
+from vrf_perception.ros.node.arrival import UNREADABLE, Arrival
+from vrf_perception.ros.node.camera import CameraChannel
 from vrf_perception.shared_detector import SharedDetector
 
 log = logging.getLogger("vrf_perception")
@@ -126,7 +124,7 @@ class Worker:
                 continue
             try:
                 frames[camera] = camera.decode(arrival)
-            except (DataError, cv2.error, MemoryError) as error:
+            except UNREADABLE as error:
                 refusals[camera] = str(error).strip() or repr(error)
         try:
             if frames:

@@ -9,6 +9,7 @@ from vision_msgs.msg import Detection2DArray, Detection3DArray, LabelInfo, Visio
 from visualization_msgs.msg import ImageMarker, MarkerArray
 
 from vrf_msgs.msg import FrameTiming, TargetArray
+from vrf_perception.detections import Detections
 from vrf_perception.media.drawing import draw_detections
 from vrf_perception.messages import writing
 from vrf_perception.pipeline import Result
@@ -29,6 +30,7 @@ class Publishers:
             self._targets = topics.publisher(TargetArray, "targets")
             self._detections_3d = topics.publisher(Detection3DArray, "detections_3d")
             self._markers = topics.publisher(MarkerArray, "markers")
+        self._live_tracks = topics.publisher(Detection2DArray, "live_tracks")
         self._overlay = topics.publisher(ImageMarker, "overlay")
         self._debug_image = topics.publisher(Image, "debug_image", QoSProfile(depth=1))
         # Created last: a client that has discovered these two has discovered all the others.
@@ -61,13 +63,19 @@ class Publishers:
         if self._markers.get_subscription_count():
             self._markers.publish(target_markers(header, targets, result.model.class_names))
 
-    def pictures(self, header: Header, result: Result) -> None:
-        """For viewers: the tracks, or without tracking the detections."""
-        shown = result.detections if result.tracks is None else result.tracks
+    def live_is_wanted(self) -> bool:
+        return bool(self._live_tracks.get_subscription_count() or self._overlay.get_subscription_count())
+
+    def live(self, header: Header, boxes: Detections, model: ModelInfo, settings: Settings) -> None:
+        if self._live_tracks.get_subscription_count():
+            labels, threshold = _labels(model, settings), settings.hypothesis_threshold
+            self._live_tracks.publish(writing.serialize_detections(header, boxes, labels, threshold))
         if self._overlay.get_subscription_count():
-            self._overlay.publish(writing.serialize_overlay(header, shown))
+            self._overlay.publish(writing.serialize_overlay(header, boxes))
+
+    def debug_image(self, header: Header, result: Result) -> None:
         if self._debug_image.get_subscription_count():
-            drawn = draw_detections(result.bgr, shown, result.model.class_names)
+            drawn = draw_detections(result.bgr, result.boxes, result.model.class_names)
             self._debug_image.publish(image_message(drawn, header))
 
     def timing(self, **fields: Any) -> None:

@@ -6,22 +6,25 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from tqdm import tqdm
 from vision_msgs.msg import VisionInfo
 
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.files import require_new
-from vrf_perception.media.drawing import draw_detections, draw_outlines
+from vrf_perception.media.drawing import FONT, draw_boxes, draw_detections, draw_outlines
 from vrf_perception.media.sources import FrameSource
 from vrf_perception.media.video import VideoWriter
 from vrf_perception.ros.client import CameraClient, running_node
 from vrf_perception.ros.tools.demo_player import FlightPlayer, FramePlayer, flight_parameters
 from vrf_perception.simulation import Flight
 from vrf_perception.simulation.picture import FlightPicture
-from vrf_perception.simulation.scoring import FlightScore, spread
+from vrf_perception.simulation.scoring import FlightScore, cars_found, spread
 
 FOLDER = Path("demo")
+CAPTION = "in real time: live_tracks in colour, the newest detections in white"
+WHITE = (255, 255, 255)
 
 Report = list[tuple[str, str]]
 logger = logging.getLogger("vrf_perception")
@@ -59,13 +62,28 @@ def _free_path(output: Path | None, name: str) -> Path:
 
 
 def _fly(client: CameraClient, flight: Flight, write: Callable[[np.ndarray], None]) -> Report:
-    score, picture, latencies = FlightScore(), FlightPicture(flight), []
-    for frame, result, targets in tqdm(FlightPlayer(client, flight), total=len(flight), unit="frame", disable=None):
+    """A pass in real time gives the camera's view, and one in lockstep gives the map and the other figures."""
+    player, picture, latencies = FlightPlayer(client, flight), FlightPicture(flight), []
+    logger.info("flying in real time, and then frame by frame")
+    views = player.play_in_real_time()
+    score, live_cars, newest_cars = FlightScore(), 0, 0
+    for view, (frame, result, targets) in zip(
+        views, tqdm(player, total=len(flight), unit="frame", disable=None), strict=True
+    ):
         score.add(frame, result.detections, result.tracks, targets)
         latencies.append(result.latency_ms)
-        write(picture.draw(frame, result.tracks, targets, client.class_names))
+        live_cars += cars_found(frame, view.live) if view.live is not None and view.in_time else 0
+        newest_cars += cars_found(frame, view.newest)
+        canvas = picture.draw(frame, result.tracks if view.live is None else view.live, targets, client.class_names)
+        if view.live is not None:
+            draw_boxes(canvas, view.newest.xyxy, WHITE)
+            canvas[:26, : flight.width] //= 3
+            cv2.putText(canvas, CAPTION, (8, 18), FONT, 0.5, WHITE, 1, cv2.LINE_AA)
+        write(canvas)
     scene = f"{len(flight)} rendered frames from {flight.altitude:g} m, the camera {flight.tilt:g}° from straight down"
-    return [("flight", scene), *score.lines(), _latency(latencies)]
+    live, newest = (f"{cars / max(score.cars, 1):.1%}" for cars in (live_cars, newest_cars))
+    real_time = f"at {flight.fps:g} frames/s, live_tracks is on {live} of the cars, the newest detections on {newest}"
+    return [("flight", scene), *score.lines(), _latency(latencies), ("in real time", real_time)]
 
 
 def _play(client: CameraClient, source: FrameSource, video: VideoWriter, limit: int | None) -> Report:

@@ -1,6 +1,7 @@
-"""Plays frames to a node in lockstep and gathers everything that it publishes for each."""
+"""Plays frames to a node, in lockstep or in real time, and gathers everything that it publishes for each."""
 
 import itertools
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from vrf_perception.ros.messages import OUTPUT_QOS, image_message, make_header, 
 from vrf_perception.simulation import Flight, FlightFrame
 
 PATIENCE = 30.0  # seconds for the outputs that follow a frame's detections
+PASS_GAP = 60.0  # seconds between the stamps of two passes over a flight, so that no track or pose spans both
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,21 @@ class Published:
     detections: Detections
     tracks: Detections
     latency_ms: float
+
+
+@dataclass(frozen=True)
+class RealTimeView:
+    """What a subscriber had for one frame while the camera ran at its own pace.
+
+    Attributes:
+        newest: the last detections that had arrived when the frame was sent.
+        live: the frame's `live_tracks`, if any came.
+        in_time: whether they came before the next frame was due.
+    """
+
+    newest: Detections
+    live: Detections | None
+    in_time: bool
 
 
 class FramePlayer:
@@ -98,6 +115,36 @@ class FlightPlayer(FramePlayer):
             self._poses.publish(self.pose_message(frame.stamp + step))  # a frame ahead, so that it is there in time
             result = self.play(frame.bgr, frame.stamp)
             yield frame, result, self._take(self._targets, self.stamp_ns(frame.stamp), "targets").targets
+
+    def play_in_real_time(self) -> list[RealTimeView]:
+        """One pass at the flight's own pace, in which the node skips the frames that it has no time for."""
+        client, step, heard = self.client, 1 / self.flight.fps, {}
+
+        def on_live_tracks(data: bytes) -> None:
+            heard[stamp_of(data)] = time.monotonic(), parse_boxes(data).detections(client.class_names)
+
+        subscription = client.listen(Detection2DArray, "live_tracks", on_live_tracks, raw=True)
+        self._warm_up()
+        for moment in (-step, 0):
+            self._poses.publish(self.pose_message(moment))
+        newest = self.play(self.flight[0].bgr, -step).detections  # so that the first frames have boxes too
+        start, sent = time.monotonic() + step, []
+        for frame in self.flight:
+            message = image_message(frame.bgr, make_header(stamp_ns := self.stamp_ns(frame.stamp), "camera_optical"))
+            self._poses.publish(self.pose_message(frame.stamp + step))
+            while answer := client.receive(start + frame.stamp - time.monotonic()):
+                newest = newest if answer.detections is None else answer.detections
+            sent.append((stamp_ns, time.monotonic(), newest))
+            client.send(message)
+        while (answer := client.receive(PATIENCE)) and answer.stamp_ns != stamp_ns:
+            pass
+        client.peer.destroy(client.peer.node.destroy_subscription, subscription)
+        self.start_ns = self.stamp_ns(frame.stamp + PASS_GAP)
+        views = []
+        for stamp_ns, sent_at, newest in sent:
+            received, live = heard.get(stamp_ns, (math.inf, None))
+            views.append(RealTimeView(newest, live, received < sent_at + step))
+        return views
 
     def pose_message(self, seconds: float) -> Odometry:
         return odometry(self.flight.body_pose(seconds), self.stamp_ns(seconds))

@@ -68,7 +68,7 @@ def replay(bag: Bag, truth: Truth | None, criteria: Criteria, playback: Playback
         open_node(parameters, playback.attach) as node,
         node.lowered(criteria.threshold) if lower else contextlib.nullcontext(),
     ):
-        player = BagPlayer(bag, topic, node, truth, criteria)
+        player = BagPlayer(bag, topic, node, truth, criteria, live=playback.mode != "lockstep")
         if playback.mode == "lockstep":
             player.play_in_lockstep()
         elif playback.mode == "realtime":
@@ -76,15 +76,19 @@ def replay(bag: Bag, truth: Truth | None, criteria: Criteria, playback: Playback
         else:
             player.follow_ros2_bag_play(playback.rate)
         player.finish()
-    evaluation = player.deliveries.evaluate(playback.mode, node.description)
-    evaluation.flight_threshold = node.threshold
-    return evaluation
+    return player.deliveries.evaluate(playback.mode, node.description, node.threshold)
 
 
 class BagPlayer:
-    """Connects to the node and warms it up. Each way of playing then fills `deliveries`."""
+    """Connects to the node and warms it up. Each way of playing then fills `deliveries`.
 
-    def __init__(self, bag: Bag, topic: str, node: RunningNode, truth: Truth | None, criteria: Criteria) -> None:
+    Args:
+        live: listen to `live_tracks` too, which makes the node compute them.
+    """
+
+    def __init__(
+        self, bag: Bag, topic: str, node: RunningNode, truth: Truth | None, criteria: Criteria, live: bool
+    ) -> None:
         self._bag, self._topic, self._node, self._camera = bag, topic, node, node.camera
         self._truth_stamps = truth[1] if truth else ()
         self._node_seconds: dict[int, float] = {}
@@ -93,6 +97,8 @@ class BagPlayer:
         self.deliveries = Deliveries(bag.name, truth, self._camera.class_names, criteria)
         if node.tracking:
             self._camera.listen(Detection2DArray, "tracks", self._on_tracks, raw=True)
+        if live:
+            self._camera.listen(Detection2DArray, "live_tracks", self._on_live_tracks, raw=True)
         # A first frame pays for building the engine. Its stamp is ahead, so the tracker then starts afresh.
         _, stamp, data = next(bag.frames(topic))
         self._detect(restamped(data, stamp + NANOSECONDS + 1))
@@ -178,6 +184,10 @@ class BagPlayer:
             self._first_failure = self._first_failure or answer.timing.failure
         else:
             self.deliveries.add_answer(answer.stamp_ns, answer.received, answer.detections)
+
+    def _on_live_tracks(self, data: bytes) -> None:
+        received = time.monotonic()
+        self.deliveries.add_live(stamp_of(data), received, parse_boxes(data).detections(self._camera.class_names))
 
     def _on_tracks(self, data: bytes) -> None:
         self.deliveries.add_tracks(stamp_of(data), parse_boxes(data).detections(self._camera.class_names))
