@@ -30,7 +30,7 @@ def ids_over(frames, fps=30, tracker=None):
     return [tracker.update(found, index / fps).track_id.tolist() for index, found in enumerate(frames)]
 
 
-def test_boxes_come_back_unchanged_and_in_order_with_ids():
+def test_confident_boxes_come_back_at_once_and_in_order_with_ids():
     tracker, found = Tracker(), boxes(scatter(5))
     first = tracker.update(found, 1.7e9)
     second = tracker.update(found[::-1], 1.7e9 + 0.03)
@@ -104,6 +104,86 @@ def test_a_briefly_missed_object_is_reported_where_it_should_be_and_marked(coast
     assert tracks.detected.tolist() == [True] * 10 + [False] * bool(coast_seconds)
     assert np.allclose(tracks.xyxy, found.xyxy[: len(tracks)], atol=1)
     assert len(tracker.update(Detections.empty(1), 8 / 30)) == 0
+
+
+def test_boxes_are_smoothed_and_do_not_lag_behind_an_object_that_speeds_up():
+    random, tracker, errors = np.random.default_rng(0), Tracker(), []
+    for frame in range(90):
+        true = boxes(np.append(scatter(20), 200 + 50j + 10 * (frame / 30) ** 2) + 3j * frame, size=30).xyxy
+        found = Detections(true + random.normal(0, 1.5, true.shape), np.full((21, 1), 0.6))
+        errors.append(tracker.update(found, frame / 30, size=(1920, 1400)).xyxy - true)
+    assert np.std(errors[30:]) < 0.6 * 1.5
+    assert abs(np.mean(errors[30:], 0)[-1, ::2].mean()) < 1.5
+
+
+def test_a_missed_frame_counts_as_a_score_of_zero():
+    tracker = Tracker()
+    for frame in range(5):
+        tracks = tracker.update(boxes(scatter(10)[frame == 3 :]), frame / 30, size=(1920, 1080))
+    assert tracks.confidence[:2] == pytest.approx([0.64, 0.8])
+
+
+@pytest.mark.parametrize(("others", "sightings"), [(30, range(1, 2)), (1, range(4, 12))])
+def test_a_modest_box_needs_more_sightings_in_an_empty_scene_than_in_a_crowd(others, sightings):
+    frames = [boxes(scatter(others))] + [
+        boxes([*scatter(others), 50 + 50j], scores=[[0.8]] * others + [[0.5]]) for _ in range(12)
+    ]
+    assert [len(ids) for ids in ids_over(frames, fps=10)].index(others + 1) in sightings
+
+
+def test_a_second_box_on_a_person_gets_no_identity_and_does_not_draw_theirs_away():
+    tracker = Tracker()
+    for frame in range(30):
+        whole, part = [300, 200, 340 + 12 * (frame > 9), 300], [300, 200, 340, 290]
+        found = Detections([whole, part], [[0.75], [0.35]])[: 1 + (frame > 9)]
+        tracks = tracker.update(found, frame / 10, size=(1280, 720))
+        assert tracks.track_id.tolist() == [1]
+    assert np.allclose(tracks.xyxy, [whole], atol=2)
+
+
+def test_a_track_that_fades_is_hidden_sooner_on_top_of_a_better_one():
+    places = [300 + 300j, 304 + 300j, 600 + 300j]
+    frames = [boxes(places, [30, 14, 14], [[0.9], [score], [score]]) for score in [0.8] + [0.15] * 30 + [0.8]]
+    ids = ids_over(frames)
+    assert (ids[0], ids[-2], ids[-1]) == ([1, 2, 3], [1, 3], [1, 2, 3])
+
+
+@pytest.mark.parametrize("grey", [False, True])
+def test_colours_tell_apart_two_people_who_change_places_while_hidden(grey):
+    def last_ids(with_images):
+        tracker = Tracker()
+        for frame in range(30):
+            places = [300 + 200j, 330 + 200j][:: 1 if frame < 10 else -1] * (not 10 <= frame < 29)
+            picture, found = np.full((360, 640, 3), 90, np.uint8), boxes(places)
+            for (left, top, right, bottom), bgr in zip(
+                found.xyxy.astype(int), [(30, 30, 200), (160, 200, 40)], strict=False
+            ):
+                picture[top:bottom, left:right] = bgr
+            picture = picture[..., 1] if grey else picture
+            tracks = tracker.update(found, frame / 10, picture if with_images else None)
+        return tracks.track_id.tolist()
+
+    assert (last_ids(with_images=False), last_ids(with_images=True)) == ([2, 1], [1, 2])
+
+
+def test_an_object_that_steps_into_shade_and_scores_weakly_keeps_its_track():
+    tracker, picture = Tracker(), np.zeros((120, 160, 3), np.uint8)
+    for frame, red in enumerate((230, 50)):
+        picture[44:56, 104:116, 2] = red
+        tracks = tracker.update(boxes(110 + 50j, 12, red / 255), frame / 10, picture)
+        assert (tracks.track_id.tolist(), tracks.detected.tolist()) == ([1], [True])
+
+
+def test_an_object_that_leaves_the_view_ends_at_its_edge_and_returns_with_its_identity():
+    tracker, seen = Tracker(), set()
+    for frame in range(61):
+        whole = boxes(np.append(40 + 500j, scatter(20) + 200) - 120 * np.sin(np.pi * frame / 60), size=50)
+        found = Detections(whole.xyxy.clip(0), whole.scores)[whole.xyxy[:, 2] > 4]
+        tracks = tracker.update(found, frame / 30, size=(2200, 1080))
+        assert np.allclose(tracks.xyxy, found.xyxy, atol=1.5)
+        assert tracks.xyxy.min() >= 0
+        seen |= set(tracks.track_id)
+    assert len(seen) == 21
 
 
 def test_a_detector_that_flickers_false_boxes_stops_getting_them_reported():
@@ -222,7 +302,7 @@ def test_the_flight_is_tracked_through_misses_and_dropped_frames(tilt):
 @hypothesis.given(
     st.lists(
         st.tuples(
-            st.sampled_from([-9, -1, 0, 1e-9, 0.03, 1, 7, 1e6]),
+            st.sampled_from([-9, -1, 0, 1e-9, 0.03, 1, 7, 1e6, 1.7e9]),
             st.lists(st.tuples(*[st.sampled_from([-50, 0, 1, 10, 11, 700, 8000])] * 4, st.floats(0, 1)), max_size=6),
         ),
         max_size=12,

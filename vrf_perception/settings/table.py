@@ -90,7 +90,7 @@ class TrackingSettings(Validated):
     coast_seconds: float = setting(0.5, number(0, 600),
         "How long a missed object is still reported, at its predicted place. 0 reports detected boxes only.", live=True)
     track_with_image: bool = setting(True, flag,
-        "Measure the camera's motion in the picture as well as from the boxes.", live=True)
+        "Track by the picture too: the camera's motion in it, and each object's colours.", live=True)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import numpy as np
 
 WIDTH = 320  # pixels; pictures are reduced to about this long side, which keeps the cost near 1 ms
 CORNERS = 120  # followed by Lucas-Kanade flow; enough for most to lie on the ground
+FLOW_NOISE = 0.3  # pixels of the reduced picture: the standard deviation of a corner's shift
 LEAST_AGREEING = 15  # corners that must fit one homography, well above the four that always do
 
 
@@ -39,4 +40,4 @@ class ImageMotion:
         if agreeing is None or agreeing.sum() < max(LEAST_AGREEING, len(before) / 3):
             return None
         start, end = (points[agreeing.ravel() == 1] @ np.array([1, 1j]) * 2 * step for points in (before, after))
-        return start, end - start, float(2 * step) ** 2
+        return start, end - start, (FLOW_NOISE * 2 * step) ** 2

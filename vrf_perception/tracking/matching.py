@@ -6,51 +6,84 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from vrf_perception.tracking.table import TrackTable, measurement_variance
+from vrf_perception.tracking import appearance
+from vrf_perception.tracking.table import Measurements, TrackTable, to_boxes, to_shapes
 
 GATE, LEEWAY = 3.0, 1.5  # a pair is not considered beyond this Mahalanobis distance, plus this many box sizes
-FREEDOM = 5.0  # degrees of freedom of the Student's t that innovations follow: a detector's errors have heavy tails
-NEW_OBJECTS = 0.37  # expected in a frame, for each unit of log width and log height; a match must be likelier
-CLASS_COST = 2.0  # log odds lost by a pair whose scores have no class in common
+FREEDOM = 4.0  # degrees of freedom of the Student's t that innovations follow: a detector's errors have heavy tails
+# A match must be likelier than the box being new or false. Both are counts a frame, per unit of log width and height.
+NEW_OBJECTS = 0.005  # for each object in view, so a lost track is sought further afield in an empty scene
+FALSE_BOXES = 0.2  # at a score of 0.5; the count goes with the square of the odds against the score
+MISS_WEIGHT = 3.0  # a miss counts as this many hits in a track's rate of detection, since misses come in runs
+CLASS_COST = 3.0  # log odds lost by a pair whose scores have no class in common
+PRIORITY = 15.0  # log odds, times both scores, that give a confirmed track the best box of its object, not a duplicate
 # A jump is the motion of an object far faster than its size suggests, which its Kalman filter does not expect.
 JUMP_SPEED = 0.2  # view diagonals a second
 JUMP_SECONDS = 0.15  # over longer steps a jump cannot be told from another object
-JUMP_CHANCE = 0.03  # for a new track; it falls as the track ages
+JUMP_CHANCE = 0.01  # for a new track; it falls as the track ages
 
 
 class Matches(NamedTuple):
     rows: np.ndarray  # of the tracks
     columns: np.ndarray  # of the boxes
-    odds: np.ndarray  # log odds against the box being a new object
+    predicted: np.ndarray  # [N, 4] the tracks' shapes, and
+    measured: np.ndarray  # [N, 4] the boxes', both extended where the frame's edge cuts the box
     jumped: np.ndarray  # whether the object moved as its filter did not expect
 
 
-def match(tracks: TrackTable, shapes: np.ndarray, scores: np.ndarray, view: np.ndarray) -> Matches:
-    """The most likely pairs, each track and each box in one at most."""
-    variance = tracks.variance + measurement_variance(tracks.shapes)
-    # Gate: keep the pairs that are near enough, by the innovation's variance S or by a jump's.
-    spread = np.maximum(variance[:, 0], variance[:, 1])
+def match(tracks: TrackTable, boxes: Measurements, view: np.ndarray, objects: float, existence: np.ndarray) -> Matches:
+    """The most likely pairs, each track and each box in one at most.
+
+    Args:
+        view: the frame's width and height.
+        objects: how many the frame is expected to hold.
+        existence: [tracks] the probability that each is real.
+    """
+    # Gate: keep the pairs that are near enough, by the track's variance or by a jump's.
+    spread = np.maximum(tracks.variance[:, 0], tracks.variance[:, 1])
     jump = spread + (JUMP_SPEED * np.hypot(*view) * np.minimum(tracks.unseen, JUMP_SECONDS)) ** 2 * (tracks.misses <= 1)
-    distances = cdist(tracks.shapes[:, :2], shapes[:, :2], "sqeuclidean")
+    distances = cdist(tracks.shapes[:, :2], boxes.shapes[:, :2], "sqeuclidean")
     leeway = LEEWAY**2 * np.exp(tracks.shapes[:, 2] + tracks.shapes[:, 3])
     near = np.flatnonzero(distances < (GATE**2 * jump + leeway)[:, None])
-    rows, columns = np.divmod(near, max(len(shapes), 1))
+    rows, columns = np.divmod(near, max(len(boxes.shapes), 1))
 
-    # The likelihood ratio of each pair against a new object, from squared Mahalanobis distances of place and size.
-    errors = (shapes.take(columns, 0) - tracks.shapes.take(rows, 0)) ** 2 / variance.take(rows, 0)
-    usual = _density(errors[:, 0] + errors[:, 1], np.sqrt(variance[:, 0] * variance[:, 1])[rows])
+    # The likelihood of each pair, from the squared Mahalanobis distances of its place and of its size.
+    predicted, measured = tracks.shapes.take(rows, 0), boxes.shapes.take(columns, 0)
+    _extend_past_edge(predicted, measured, boxes.cut.take(columns, 0))
+    s = tracks.variance.take(rows, 0) + boxes.variance.take(columns, 0)
+    errors = (measured - predicted) ** 2 / s
+    usual = _density(errors[:, 0] + errors[:, 1], np.sqrt(s[:, 0] * s[:, 1]))
     jumping = (JUMP_CHANCE / tracks.hits**2)[rows] * _density(distances.take(near) / jump[rows], jump[rows])
-    alike = _density(errors[:, 2] + errors[:, 3], np.sqrt(variance[:, 2] * variance[:, 3])[rows])
-    present = -np.logaddexp(0, -tracks.existence_log_odds) - np.log1p(tracks.misses)
-    odds = np.log((usual + jumping) * alike * (scores.max(1) * view.prod() / NEW_OBJECTS)[columns] + 1e-300)
-    odds += present[rows]
+    alike = _density(errors[:, 2] + errors[:, 3], np.sqrt(s[:, 2] * s[:, 3]))
 
+    # Its log odds against a new or false box, given how likely the track is to be detected, its class and its colours.
+    track_score = tracks.scores.max(1)
+    detectable = existence * track_score * tracks.hits / (tracks.hits + MISS_WEIGHT * tracks.misses)
+    odds_against = (1 - boxes.confidence) / (boxes.confidence + 1e-3)
+    unrelated = (NEW_OBJECTS * max(objects, 1) + FALSE_BOXES * odds_against**2) / view.prod()
+    odds = np.log(((usual + jumping) * alike * detectable[rows] / unrelated[columns]).clip(1e-300))
     likely = np.flatnonzero(odds > 0)
-    agreement = np.einsum("ij,ij->i", _unit(tracks.scores)[rows[likely]], _unit(scores)[columns[likely]])
-    odds[likely] -= CLASS_COST * (1 - agreement)
-    likely = likely[odds[likely] > 0]
-    chosen = likely[_assign(rows[likely], columns[likely], odds[likely])]
-    return Matches(rows[chosen], columns[chosen], odds[chosen], jumping[chosen] > usual[chosen])
+    rows, columns, odds = rows[likely], columns[likely], odds[likely]
+    odds -= CLASS_COST * (1 - np.einsum("ij,ij->i", _unit(tracks.scores)[rows], _unit(boxes.scores)[columns]))
+    odds += appearance.log_likelihood_ratio(tracks.colours.take(rows, 0), boxes.colours.take(columns, 0))
+
+    gains = odds + PRIORITY * (track_score * (tracks.ids > 0))[rows] * boxes.confidence[columns]
+    kept = np.flatnonzero(odds > 0)
+    chosen = kept[_assign(rows[kept], columns[kept], gains[kept])]
+    pairs = likely[chosen]
+    return Matches(rows[chosen], columns[chosen], predicted[pairs], measured[pairs], jumping[pairs] > usual[pairs])
+
+
+def _extend_past_edge(predicted: np.ndarray, measured: np.ndarray, cut: np.ndarray) -> None:
+    """Where the frame's edge cuts a measured box, moves that side of both shapes to the outer of the two, in place.
+
+    Such a side says nothing about the object, which so keeps its size and its speed as it enters or leaves the view.
+    """
+    rows = np.flatnonzero(cut[:, 0] | cut[:, 1] | cut[:, 2] | cut[:, 3])
+    if len(rows):
+        pair = to_boxes(np.concatenate([predicted[rows], measured[rows]])).reshape(2, -1, 4)
+        outer = np.where([True, True, False, False], np.minimum(*pair), np.maximum(*pair))
+        predicted[rows], measured[rows] = to_shapes(np.where(cut[rows], outer, pair).reshape(-1, 4)).reshape(2, -1, 4)
 
 
 def _density(squared_error: np.ndarray, variance: np.ndarray) -> np.ndarray:

@@ -16,7 +16,6 @@ CANDIDATES = 4  # boxes tried for each anchor
 SEEN_ODDS = 3.0  # odds that an anchor is detected again
 SIZE_SPREAD = 0.5  # standard deviation of log sides among unrelated boxes
 SEEDS = 12  # anchors whose pairings may seed the fit; one true pairing is enough
-LOOSE = 1.5  # the fit allows this many times a track's variance, so that objects that move do not bend it
 ROUNDS = 3  # of expectation-maximisation
 # A wider search runs when the camera has moved as nothing predicted.
 EXPLAINED = 0.6  # it runs when the fit explains less than this share of the anchors
@@ -37,24 +36,24 @@ class _Pairings:
     odds: np.ndarray  # [A, K] times the density of the shift gives the odds that the pairing is true
 
 
-def register(tracks: TrackTable, shapes: np.ndarray, camera: CameraMotion, expected: Warp) -> Warp:
-    """The motion that best carries the tracks onto the boxes `shapes`."""
+def register(tracks: TrackTable, shapes: np.ndarray, camera: CameraMotion, expected: Warp, search: bool) -> Warp:
+    """The motion that best carries the tracks onto the boxes `shapes`. With `search`, it may be far from `expected`."""
     anchors = _choose_anchors(tracks)
     if not len(anchors) or not len(shapes):
         return expected
     known = tracks.shapes[anchors]
-    variance = tracks.variance[anchors] + measurement_variance(known)
+    variance = tracks.variance[anchors] + measurement_variance(known, tracks.scores[anchors].max(1).clip(0, 1))
     misfit = sum((shapes[:, side] - known[:, side, None]) ** 2 / variance[:, side, None] for side in (2, 3))
     alike = SIZE_SPREAD**2 / np.sqrt(variance[:, 2:3] * variance[:, 3:]) / (1 + misfit / 6) ** 4
     everything = _Pairings(
         basis=camera.basis(centres(known)),
-        noise=LOOSE * variance[:, :2].mean(1),
+        noise=variance[:, :2].mean(1),
         shifts=centres(shapes) - centres(known)[:, None],
         odds=SEEN_ODDS * alike * camera.view.prod() / len(shapes),
     )
     warp, support, explained = _fit(everything, expected, CANDIDATES)
     enough = min(len(anchors), len(shapes))
-    camera.unexplained = camera.unexplained + 1 if explained < EXPLAINED * enough and enough >= 3 else 0
+    camera.unexplained = camera.unexplained + 1 if search and explained < EXPLAINED * enough and enough >= 3 else 0
     if camera.unexplained.bit_count() == 1:  # the search is slow, so one that keeps failing is tried ever more rarely
         for guess in (Warp(expected.terms, expected.covariance * SEARCH_WIDENING), _vote(everything, camera, expected)):
             other, other_support, _ = _fit(everything, guess, SEARCH_CANDIDATES)
@@ -64,12 +63,12 @@ def register(tracks: TrackTable, shapes: np.ndarray, camera: CameraMotion, expec
 
 
 def _choose_anchors(tracks: TrackTable) -> np.ndarray:
-    """Tracks seen just now, the well-established first."""
+    """Tracks seen just now, the confirmed ones first."""
     recent = np.flatnonzero(tracks.misses <= tracks.misses.min(initial=1 << 30) + 1)
     if len(recent) <= ANCHORS:
         return recent
-    pool = recent[tracks.hits[recent] > 1]
-    pool = pool if len(pool) >= ANCHORS else recent[np.argsort(-tracks.existence_log_odds[recent])[:ANCHORS]]
+    pool = recent[tracks.ids[recent] > 0]
+    pool = pool if len(pool) >= ANCHORS else recent[np.argsort(-tracks.scores[recent].max(1))[:ANCHORS]]
     return pool[np.arange(ANCHORS) * len(pool) // ANCHORS]
 
 

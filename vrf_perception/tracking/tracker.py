@@ -14,34 +14,30 @@ from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.settings import ROWS
 from vrf_perception.stamps import Step, Timeline
 from vrf_perception.tracking.camera_motion import CameraMotion, Warp
-from vrf_perception.tracking.clutter import Clutter
+from vrf_perception.tracking.confirmation import LASTING_HITS, Confirmation, credible
 from vrf_perception.tracking.image_motion import ImageMotion
 from vrf_perception.tracking.matching import match
 from vrf_perception.tracking.registration import register
-from vrf_perception.tracking.table import TrackTable, centres, to_boxes, to_shapes
+from vrf_perception.tracking.table import Measurements, TrackTable, centres, to_boxes
 
 WEAKEST_SCORE = 0.1  # the detector's threshold that suits the tracker
 MAX_TRACKS = 2000  # bounds the memory and the time of a frame
 SHORTEST_STEP = 1e-3  # seconds; velocities are divided by the step
 USUAL_STEP = 1 / 30  # seconds; assumed between frames until their stamps have shown an interval
 PAUSE = 3.0  # a gap of this many frame intervals is a pause in the stream, and not a slow camera
-PROVEN_HITS = 3  # a track matched in this many frames is confirmed as real
-UNPROVEN_MISSES = 3  # an unconfirmed track ends after this many misses in a row
+TENTATIVE_MISSES = 3  # a track that is tentative, or was seen only once, ends after this many misses in a row
 FINDABLE = 0.3  # drop a lost track once its position variance exceeds this share of the image area per detection
-MISS_EVIDENCE = 1.0  # existence log odds that an unconfirmed track loses by a miss
-HIT_EVIDENCE = 0.5  # share of a match's log odds that a track gains; under 1, since a detector repeats its errors
-COAST_MISSES = 2  # frames for which a missed object is still reported; after that it is probably hidden
-COAST_SPREAD = 0.25  # a predicted box is reported while its standard deviation is under this share of its side
-EDGE = 0.15  # a box this near the frame's edge, as a share of its side, may be cut by it
+COAST_MISSES = 5  # frames for which a missed object is still reported; after that it is probably hidden
+COAST_SPREAD = 0.4  # a predicted box is reported while its standard deviation is under this share of its side
 LEAST_VIEW = (640, 480)  # pixels; assumed of a frame whose size is not known
 
 
 @dataclass(frozen=True, eq=False)
 class Tracks(Detections):
-    """Detections whose `track_id` is set and whose `scores` are the mean over the track's recent frames.
+    """Detections whose `track_id` is set, whose boxes are smoothed, and whose `scores` are means over recent frames.
 
     Attributes:
-        detected: [N] bool. True where the box is the detector's own, false where a missed object's is predicted.
+        detected: [N] bool. True where the detector saw the object in this frame, false where its box is predicted.
     """
 
     track_id: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -59,15 +55,11 @@ class _State:
     tracks: TrackTable
     camera: CameraMotion = field(default_factory=CameraMotion)
     image_motion: ImageMotion = field(default_factory=ImageMotion)
-    clutter: Clutter = field(default_factory=Clutter)
+    confirmation: Confirmation = field(default_factory=Confirmation)
     extent: np.ndarray = field(default_factory=lambda: np.ones(2))  # the frame's size, or as far as any box has reached
     sized: bool = False  # whether `extent` is the frame's true size
     interval: float = math.inf  # seconds between the last two frames whose stamps were in order
     in_order: bool = True  # whether the last frame's stamp was
-
-    @classmethod
-    def empty(cls, classes: int) -> _State:
-        return cls(TrackTable.start(np.zeros((0, 4)), np.zeros((0, classes), np.float32), np.zeros(0)))
 
 
 class Tracker:
@@ -100,7 +92,7 @@ class Tracker:
     def reset(self) -> None:
         """Forgets every track. Identities are never used twice, so a follower cannot latch on to another object."""
         self._timeline = Timeline()
-        self._state = self._before_jump = _State.empty(classes=1)
+        self._state = self._before_jump = _State(TrackTable.empty(classes=1))
 
     def __len__(self) -> int:
         """The number of tracks remembered, lost ones included."""
@@ -114,7 +106,7 @@ class Tracker:
         Args:
             stamp: when the frame was taken, in seconds. One that is over a second earlier than the last starts afresh,
                 and the old tracks return if the next stamp shows that it was a stray.
-            image: the frame, BGR or grey. It shows the camera's motion when there are too few boxes to.
+            image: the frame, BGR or grey. It shows the camera's motion and each object's colours.
             size: the frame's width and height, where there is no `image`. Tracks follow a change of size.
         """
         if not math.isfinite(stamp):
@@ -126,38 +118,47 @@ class Tracker:
             raise DataError(f"size must be a positive width and height, not {size}")
         seconds, paused = self._follow_time(stamp)
         self._follow_format(detections, size)
-        shapes, confidence = to_shapes(detections.xyxy), detections.confidence
+        state, threshold = self._state, np.float32(self.new_track_score)
+        detections = detections if len(detections) else Detections.empty(state.tracks.scores.shape[1])
+        boxes = Measurements.of(detections, image, state.extent)
+        confident = boxes.confidence >= threshold
+        objects = float(boxes.confidence[confident].sum())  # expected in view, taking scores as probabilities
 
         # 1. Predict: move each track by its own velocity, and by the camera's motion.
-        self._advance(seconds, paused, shapes, image)
+        self._drop_ended(seconds, paused, confident.sum())
+        self._predict(seconds, boxes.shapes[confident], image)
 
         # 2. Associate boxes with tracks.
-        tracks, scores = self._state.tracks, detections.scores if len(detections) else self._state.tracks.scores[:0]
-        rows, columns, odds, jumped = match(tracks, shapes, scores, self._state.camera.view)
+        tracks, existence = state.tracks, state.confirmation.existence(state.tracks)
+        rows, columns, predicted, measured, jumped = match(tracks, boxes, state.camera.view, objects, existence)
 
-        # 3. Correct the matched tracks, and update the odds that each track is a real object.
+        # 3. Correct the matched tracks.
         if jumped.any():
-            tracks.allow_for_jump(rows[jumped], shapes[columns[jumped]])
-        tracks.correct(rows, shapes[columns], scores[columns])
-        self._weigh_evidence(rows, odds)
+            tracks.allow_for_jump(rows[jumped], measured[jumped])
+        tracks.correct(rows, predicted, measured, boxes.variance[columns])
+        tracks.average_scores(rows, boxes.scores[columns])
+        if image is not None:
+            tracks.average_colours(rows, boxes.colours[columns], boxes.confidence[columns])
 
-        # 4. Start a track on each confident box that is left.
-        unmatched = confidence >= np.float32(self.new_track_score)
-        unmatched[columns] = False
-        new = np.flatnonzero(unmatched)
-        source = np.concatenate([np.full(len(tracks), -1), new])  # each track's row of `detections`
+        # 4. Start a tentative track on each confident box that is left.
+        confident[columns] = False
+        new = np.flatnonzero(confident)
+        source = np.concatenate([np.full(len(state.tracks), -1), new])  # each track's row of `detections`
         source[rows] = columns
         if len(new):
-            self._state.tracks += TrackTable.start(
-                shapes[new], scores[new], self._state.clutter.log_odds(confidence[new])
-            )
+            state.tracks += TrackTable.start(boxes.take(new))
 
-        # 5. Report the tracks that are probably real, and name those that are reported for the first time.
-        return self._report(detections, source, coast=len(rows) > 0)
+        # 5. Give an identity to each track that now has enough evidence, and report those that have one.
+        confirmed = state.confirmation.confirm(state.tracks, detections, source, float(threshold), objects, seconds)
+        state.tracks.ids[confirmed[np.argsort(source[confirmed])]] = self._last_id + 1 + np.arange(len(confirmed))
+        self._last_id += len(confirmed)
+        missed = self._missed_in_view()
+        state.tracks.average_scores(missed, 0)
+        return self._report(detections, boxes, source, missed if len(rows) else missed[:0])
 
     def _start_afresh(self, classes: int) -> None:
         self.resets += 1
-        self._state = _State.empty(classes)
+        self._state = _State(TrackTable.empty(classes))
 
     def _follow_time(self, stamp: float) -> tuple[float, bool]:
         """The seconds since the last frame, and whether the stream paused for them."""
@@ -184,7 +185,7 @@ class Tracker:
         if len(detections) and detections.scores.shape[1] != classes:
             if len(state.tracks):
                 self._start_afresh(detections.scores.shape[1])
-            self._state.tracks = _State.empty(detections.scores.shape[1]).tracks
+            self._state.tracks = TrackTable.empty(detections.scores.shape[1])
         elif size is not None and state.sized and (size[0] - size[1]) * (state.extent[0] - state.extent[1]) < 0:
             self._start_afresh(classes)
         state = self._state
@@ -198,62 +199,56 @@ class Tracker:
             state.extent = np.maximum(state.extent, detections.xyxy[:, 2:].max(0))
             state.camera.view = np.maximum(state.extent, LEAST_VIEW)
 
-    def _advance(self, seconds: float, paused: bool, shapes: np.ndarray, image: np.ndarray | None) -> None:
-        """Drops the tracks that have ended, and moves the others to where they should be now."""
-        tracks, camera = self._state.tracks, self._state.camera
+    def _drop_ended(self, seconds: float, paused: bool, boxes: int) -> None:
+        tracks = self._state.tracks
         alive = (tracks.unseen + seconds <= self.lost_track_seconds) | ((tracks.misses == 0) & (not paused))
-        findable = tracks.variance[:, 0] * len(shapes) < FINDABLE * camera.view.prod()
-        alive &= ((tracks.hits >= PROVEN_HITS) & findable) | (tracks.misses < UNPROVEN_MISSES)
+        findable = tracks.variance[:, 0] * boxes < FINDABLE * self._state.camera.view.prod()
+        alive &= ((tracks.ids > 0) & (tracks.hits > 1) & findable) | (tracks.misses < TENTATIVE_MISSES)
         rows = np.flatnonzero(alive)
         if len(rows) > MAX_TRACKS:
             rows = np.sort(rows[np.argsort(tracks.unseen[rows], kind="stable")[:MAX_TRACKS]])
         if len(rows) < len(tracks):
-            self._state.tracks = tracks = tracks[rows]
-        flow = self._state.image_motion.measure(image)
-        if paused and seconds > self.lost_track_seconds:
-            return
+            self._state.tracks = tracks[rows]
 
-        before = tracks.shapes[:, :2].copy()
-        was_cut = self._at_edge(tracks.shapes)
+    def _predict(self, seconds: float, shapes: np.ndarray, image: np.ndarray | None) -> None:
+        """Moves the tracks to where they should be now. The picture and the boxes `shapes` show the camera's motion."""
+        tracks, camera = self._state.tracks, self._state.camera
+        flow = self._state.image_motion.measure(image)
+        if not len(tracks) and seconds > self.lost_track_seconds:
+            return
         tracks.predict(seconds)
         expected = prior = camera.expect(seconds)
         if flow is not None:
             points, shifts, variance = flow
-            vague = Warp(expected.terms, expected.covariance * 100)
+            vague = Warp(expected.terms, expected.covariance * 100)  # the picture is believed even if the camera jerks
             prior = vague.given(camera.basis(points), shifts, np.full(len(points), 1 / variance))
-        warp = register(tracks, shapes, camera, prior)
+        # A wide search could overrule the picture, by fitting a row of parked cars one space further on.
+        warp = register(tracks, shapes, camera, prior, search=flow is None)
         camera.learn(expected, warp, seconds)
         basis = camera.basis(centres(tracks.shapes))
         tracks.follow_camera(warp.shift(basis), camera.stretch(warp, basis), warp.variance(basis))
-        tracks.allow_for_cut(was_cut | self._at_edge(tracks.shapes), tracks.shapes[:, :2] - before)
 
-    def _at_edge(self, shapes: np.ndarray) -> np.ndarray:
-        """[N, 2] whether the frame's edge is near, along each axis."""
-        half = self._state.extent / 2
-        return np.abs(shapes[:, :2] - half) + (0.5 + EDGE) * np.exp(shapes[:, 2:]) > half
-
-    def _weigh_evidence(self, rows: np.ndarray, odds: np.ndarray) -> None:
+    def _missed_in_view(self) -> np.ndarray:
+        """The rows of the lasting tracks that have just been missed, although they should be wholly in the frame."""
         tracks = self._state.tracks
-        unproven = tracks.hits < PROVEN_HITS
-        tracks.existence_log_odds[rows] += HIT_EVIDENCE * odds
-        tracks.existence_log_odds[unproven & (tracks.misses > 0)] -= MISS_EVIDENCE
-        self._state.clutter.learn(
-            real=tracks.scores[(tracks.hits == PROVEN_HITS) & (tracks.misses == 0)].max(1),
-            false=tracks.scores[unproven & (tracks.misses == UNPROVEN_MISSES)].max(1),
-        )
+        rows = np.flatnonzero((tracks.misses > 0) & (tracks.misses <= COAST_MISSES) & (tracks.hits >= LASTING_HITS))
+        xyxy = to_boxes(tracks.shapes[rows])
+        return rows[((xyxy[:, :2] > 0) & (xyxy[:, 2:] < self._state.extent)).all(1)]
 
-    def _report(self, detections: Detections, source: np.ndarray, coast: bool) -> Tracks:
+    def _report(self, detections: Detections, boxes: Measurements, source: np.ndarray, missed: np.ndarray) -> Tracks:
         tracks = self._state.tracks
-        seen = np.flatnonzero((source >= 0) & ((tracks.existence_log_odds > 0) | (tracks.hits >= PROVEN_HITS)))
+        seen = np.flatnonzero((tracks.ids > 0) & (source >= 0))
         seen = seen[np.argsort(source[seen])]
-        recent = (source < 0) & (tracks.misses <= COAST_MISSES) & (tracks.unseen <= self.coast_seconds)
-        missed = np.flatnonzero(recent & (tracks.hits >= PROVEN_HITS) & coast)
-        shapes = tracks.shapes[missed]
-        certain = (tracks.variance[missed, :2] < (COAST_SPREAD * np.exp(shapes[:, 2:])) ** 2).all(1)
-        certain &= ~self._at_edge(shapes).any(1)
-        rows = np.concatenate([seen, missed[certain]])
-        unnamed = rows[tracks.ids[rows] == 0]
-        tracks.ids[unnamed] = self._last_id + 1 + np.arange(len(unnamed))
-        self._last_id += len(unnamed)
-        xyxy = np.concatenate([detections.xyxy[source[seen]], to_boxes(shapes[certain])])
-        return Tracks(xyxy, tracks.scores[rows], tracks.ids[rows], source[rows] >= 0)
+        certain = (tracks.variance[missed, :2] < (COAST_SPREAD * np.exp(tracks.shapes[missed, 2:])) ** 2).all(1)
+        recent = tracks.unseen[missed] <= self.coast_seconds
+        rows = np.concatenate([seen, missed[(tracks.ids[missed] > 0) & certain & recent]])
+
+        # A track may reach past the frame's edge, but its box ends there, as the detector's does.
+        xyxy, own = to_boxes(tracks.shapes[rows]), detections.xyxy[source[seen]]
+        frame = np.minimum(own[:, [0, 1, 0, 1]], 0), np.maximum(own[:, [2, 3, 2, 3]], np.tile(self._state.extent, 2))
+        xyxy[: len(seen)] = np.where(boxes.cut[source[seen]], own, xyxy[: len(seen)].clip(*frame))
+
+        mean_or_latest = np.maximum(tracks.scores[rows].max(1), np.append(boxes.confidence, 0)[source[rows]])
+        kept = credible(xyxy, mean_or_latest.astype(np.float32), self.new_track_score)
+        rows = rows[kept]
+        return Tracks(xyxy[kept], tracks.scores[rows], tracks.ids[rows], source[rows] >= 0)
