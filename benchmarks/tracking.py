@@ -1,155 +1,309 @@
-"""Compares `Tracker` with every tracker of Roboflow's `trackers` package, on the same boxes in one run.
+"""Compares `Tracker` with BoT-SORT, ByteTrack and OC-SORT, on the same real detections and pictures in one run.
 
-    pip install trackers        # in an environment of its own: it replaces OpenCV and needs NumPy 2
-    python benchmarks/tracking.py VisDrone2019-MOT-test-dev/annotations
+    pip install trackers ultralytics lap    # in an environment of its own: they replace OpenCV, and one is AGPL
+    python benchmarks/tracking.py --clip uav0000009_03358_v.mp4 --val VisDrone2019-DET-val --uav123 FOLDER
 
-Ground truth is degraded into detections, so that only tracking is measured. No tracker sees images or classes.
+A clip has its VisDrone-MOT annotations beside it, in a .txt of the same name. So has each .mp4 of the UAV123 folder,
+with a row a frame for its one labelled person. Without any data, only the times are measured.
 """
 
 import argparse
-import inspect
+import functools
 import itertools
+import pickle
 import time
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
 
+import cv2
 import numpy as np
-import supervision
-import trackers
-from trackers.eval import aggregate_identity_metrics, compute_identity_metrics
 
 from vrf_perception import Detections, Tracker
+from vrf_perception.datasets import visdrone
+from vrf_perception.datasets.records import OTHER, REGION, Dataset, Record, to_xyxy
 from vrf_perception.detections import box_iou
+from vrf_perception.evaluation.protocols import coco, tracking
+from vrf_perception.evaluation.protocols.visdrone import outside
+from vrf_perception.evaluation.results import Results
+from vrf_perception.simulation.sweep import Sweep
+from vrf_perception.tracking import WEAKEST_SCORE
 
-FPS = 30
-CONDITIONS = {  # share of frames kept, false boxes for each true one
-    "2 frames in 3 dropped": (1 / 3, 0.0),
-    "every frame": (1.0, 0.0),
-    "dropped, false boxes": (1 / 3, 0.2),
-    "every frame, false boxes": (1.0, 0.2),
-}
-PEERS = ("SORT", "ByteTrack", "OCSORT", "BoTSORT", "CBIoU", "McByte")
-PEER_SETTINGS = {  # every box may start a track, is reported as early as possible, and needs little overlap
-    "track_activation_threshold": 0.25,
-    "high_conf_det_threshold": 0.25,
-    "minimum_consecutive_frames": 1,
-    "minimum_iou_threshold": 0.05,
-    "minimum_iou_threshold_first_assoc": 0.05,
-    "minimum_iou_threshold_unconfirmed_assoc": 0.05,
-    "iou": trackers.BIoU(0.5),
-    "enable_cmc": False,
-}
+PHOTOS = (22, 159, 296, 433)  # evenly spaced among the val images; the tracker's constants were tuned on others
+STRIDES = {"every frame": 1, "one frame in five": 5}
+RAISED = (0.0, 0.15, 0.3)  # a peer is tried with its thresholds this far above the detector's
 
 
-def read_truth(path):
-    """(stamp, ids, xyxy) of each frame of a VisDrone-MOT annotation file, for the ten classes."""
-    rows = np.loadtxt(path, delimiter=",", usecols=range(8), encoding="utf-8-sig")
-    rows = rows[(rows[:, 7] >= 1) & (rows[:, 7] <= 10)]
-    rows[:, 4:6] += rows[:, 2:4]
-    frames = ((number, rows[rows[:, 0] == number]) for number in range(1, int(rows[:, 0].max()) + 1))
-    return [(number / FPS, frame[:, 1].astype(int), frame[:, 2:6]) for number, frame in frames]
+class Video(NamedTuple):
+    name: str
+    fps: float
+    records: list[Record]
+    pictures: Callable  # gives an iterator of BGR frames
 
 
-def degrade(truth, kept_share, false_share, random):
-    """The frames that are kept, and detections for each: 15% missed, edges off by 4% of the side, random scores."""
-    everything = np.concatenate([xyxy for _, _, xyxy in truth])
-    kept = [frame for frame in truth if random.random() < kept_share]
-    detections = []
-    for _, _, xyxy in kept:
-        found = xyxy[random.random(len(xyxy)) > 0.15]
-        found = found + random.normal(0, 0.04, found.shape) * np.tile(found[:, 2:] - found[:, :2], 2)
-        like = everything[random.integers(len(everything), size=random.poisson(false_share * len(xyxy)))]
-        sizes = like[:, 2:] - like[:, :2]
-        corners = random.random(sizes.shape) * (everything[:, 2:].max(0) - sizes)
-        boxes = random.permutation(np.vstack([found, np.hstack([corners, corners + sizes])]))
-        detections.append(Detections(boxes, random.uniform(0.25, 0.9, (len(boxes), 1))))
-    return kept, detections
+def read_video(path, truth_of_frame):
+    def pictures():
+        capture = cv2.VideoCapture(str(path))
+        while (picture := capture.read()[1]) is not None:
+            yield picture
+
+    get = cv2.VideoCapture(str(path)).get
+    size = int(get(cv2.CAP_PROP_FRAME_WIDTH)), int(get(cv2.CAP_PROP_FRAME_HEIGHT))
+    frames = range(int(get(cv2.CAP_PROP_FRAME_COUNT)))
+    records = [Record("", None, *size, sequence=path.stem, **truth_of_frame(frame)) for frame in frames]
+    return Video(path.stem, get(cv2.CAP_PROP_FPS), records, pictures)
 
 
-def ours(**settings):
-    tracker = Tracker(**settings)
+def read_clip(path):
+    table = np.loadtxt(path.with_suffix(".txt"), int, delimiter=",", usecols=range(8), encoding="utf-8-sig")
 
-    def update(detections, stamp):
-        tracks = tracker.update(detections, stamp)
-        return tracks.track_id, tracks.xyxy
+    def truth(frame):
+        rows = table[table[:, 0] == frame + 1]
+        xyxy, class_id = to_xyxy(rows[:, 2:6]).astype(float), np.array([REGION, *range(10), OTHER])[rows[:, 7]]
+        real = class_id >= 0
+        ignored = {"ignored": xyxy[~real], "ignored_class": class_id[~real]}
+        return {"xyxy": xyxy[real], "class_id": class_id[real], "track_id": rows[real, 1], **ignored}
+
+    return read_video(path, truth)
+
+
+def read_person(path):
+    xyxy = to_xyxy(np.loadtxt(path.with_suffix(".txt").read_text().replace(",", " ").splitlines()))
+    return read_video(path, lambda frame: {"xyxy": xyxy[frame : frame + 1][np.isfinite(xyxy[frame, :1])]})
+
+
+def sweep_photo(val, index):
+    photo, name = val.records[index], f"photo{index}"
+    labels = Detections(photo.xyxy, np.eye(len(val.class_names))[photo.class_id])
+    sweep = Sweep(cv2.imread(str(photo.path)), labels, photo.ignored, seed=index)
+    records = []
+    for frame in sweep:
+        objects = frame.truth.xyxy.astype(float), frame.truth.class_id
+        ignored = frame.ignored, np.full(len(frame.ignored), REGION)
+        size = sweep.width, sweep.height
+        records.append(Record("", None, *size, *objects, *ignored, frame.truth.track_id, sequence=name))
+    return Video(name, sweep.fps, records, lambda: (frame.bgr for frame in sweep))
+
+
+def as_rows(found):
+    return Results(found.xyxy.astype(float), found.confidence.astype(float), found.class_id, found.track_id)
+
+
+def ours(threshold):
+    tracker = Tracker(new_track_score=threshold)
+    return lambda found, stamp, bgr: as_rows(tracker.update(found, stamp, bgr))
+
+
+class OncePerPicture:
+    """Lets all settings of a peer share its estimate of the camera's motion, which is most of its time."""
+
+    def __init__(self):
+        self._estimate = self._picture = self._motion = None
+
+    def share(self, estimate):
+        self._estimate = self._estimate or estimate
+        return self
+
+    def __call__(self, picture, boxes=None):
+        if picture is not self._picture:
+            self._picture, self._motion = picture, self._estimate(picture, boxes)
+        return self._motion
+
+
+def ultralytics_peer(kind, threshold, fps, patient, motion):
+    from ultralytics.engine.results import Boxes
+    from ultralytics.trackers.track import TRACKER_MAP
+    from ultralytics.utils import ROOT, YAML
+
+    settings = YAML.load(ROOT / f"cfg/trackers/{kind}.yaml")
+    settings |= {"track_high_thresh": threshold, "new_track_thresh": threshold, "use_byte": True}
+    if patient:
+        settings |= {"track_buffer": round(8 * fps), "match_thresh": 0.9, "fuse_score": False}
+    tracker = TRACKER_MAP[kind](SimpleNamespace(**settings))
+    if kind == "botsort":
+        tracker.gmc.apply = motion.share(tracker.gmc.apply)
+
+    def update(found, stamp, bgr):
+        boxes = Boxes(np.column_stack([found.xyxy, found.confidence, found.class_id]), (0, 0))
+        rows = tracker.update(boxes, bgr).reshape(-1, 8).astype(float)
+        return Results(rows[:, :4], rows[:, 5], rows[:, 6].astype(int), rows[:, 4].astype(int))
 
     return update
 
 
-def peer(name, stamps):
-    kind = getattr(trackers, f"{name}Tracker")
-    tracker = kind(**{key: value for key, value in PEER_SETTINGS.items() if key in inspect.signature(kind).parameters})
+def roboflow_peer(threshold, fps, patient, motion):
+    import supervision
+    import trackers
 
-    def update(detections, stamp):
-        boxes = supervision.Detections(detections.xyxy, confidence=detections.confidence)
-        tracks = tracker.update(boxes, timestamp=stamp if stamps else None)
-        tracks = tracks[tracks.tracker_id >= 0]
-        return tracks.tracker_id, tracks.xyxy
+    settings = {"track_activation_threshold": threshold, "high_conf_det_threshold": threshold}
+    if patient:
+        settings |= {"lost_track_buffer": 240, "iou": trackers.BIoU(0.3), "minimum_iou_threshold_first_assoc": 0.1}
+        settings |= {"minimum_iou_threshold_unconfirmed_assoc": 0.1}
+    tracker = trackers.BoTSORTTracker(frame_rate=fps, **settings)
+    tracker.cmc.estimate = motion.share(tracker.cmc.estimate)
+
+    def update(found, stamp, bgr):
+        rows = tracker.update(supervision.Detections(found.xyxy, None, found.confidence, found.class_id), bgr)
+        rows = rows[rows.tracker_id >= 0]
+        return (
+            Results(rows.xyxy.astype(float), rows.confidence, rows.class_id, rows.tracker_id)
+            if len(rows)
+            else Results.empty()
+        )
 
     return update
 
 
-def identity_metrics(update, truth, detections):
-    results = [update(found, stamp) for (stamp, _, _), found in zip(truth, detections, strict=True)]
-    overlaps = [box_iou(true, tracked) for (_, _, true), (_, tracked) in zip(truth, results, strict=True)]
-    return compute_identity_metrics([ids for _, ids, _ in truth], [ids for ids, _ in results], overlaps)
+def peers(threshold, fps):
+    """Each with its own defaults, and "patient": remembering lost tracks for 8 s as we do, and needing less overlap."""
+    made, motions = {}, (OncePerPicture(), OncePerPicture())
+    for raised, patient in itertools.product(RAISED, (False, True)):
+        score = threshold + raised
+        words = f"at {score:.2f}" + ", patient" * patient
+        made[f"BoT-SORT of Ultralytics {words}"] = ultralytics_peer("botsort", score, fps, patient, motions[0])
+        made[f"BoT-SORT of trackers {words}"] = roboflow_peer(score, fps, patient, motions[1])
+        if raised == RAISED[1]:
+            made[f"ByteTrack {words}"] = ultralytics_peer("bytetrack", score, fps, patient, None)
+            made[f"OC-SORT {words}"] = ultralytics_peer("ocsort", score, fps, patient, None)
+    return made
 
 
-def compare(paths, seed):
-    contenders = {"ours": ours, "ours, coast_seconds=0": lambda: ours(coast_seconds=0)}
-    for name, stamps in itertools.product(PEERS, (True, False)):
-        contenders[f"{name}, {'stamps' if stamps else 'frame counts'}"] = lambda n=name, s=stamps: peer(n, s)
-    sequences = [read_truth(path) for path in paths]
-    print("IDF1 over all sequences, then of", *(path.stem for path in paths))
-    for condition, shares in CONDITIONS.items():
-        random = np.random.default_rng(seed)
-        inputs = [degrade(truth, *shares, random) for truth in sequences]
-        overall = {}
-        print(f"\n{condition}")
-        for name, make in contenders.items():
-            each = [identity_metrics(make(), *sequence) for sequence in inputs]
-            overall[name] = 100 * aggregate_identity_metrics(each)["IDF1"]
-            print(f"  {name:26} {overall[name]:5.1f}  ", *(f"{100 * one['IDF1']:5.1f}" for one in each), flush=True)
-        best = max((name for name in overall if not name.startswith("ours")), key=overall.get)
-        print(f"  lead over {best}: {overall['ours'] - overall[best]:+.1f}")
+def follow(contenders, video, detections, stride):
+    """Each contender's rows for every `stride`th frame."""
+    rows = defaultdict(list)
+    for index, (found, bgr) in enumerate(zip(detections, video.pictures(), strict=True)):
+        if index % stride == 0:
+            for name, update in contenders.items():
+                rows[name].append(update(found, index / video.fps, bgr))
+    return dict(rows)
 
 
-def time_crowds(seed):
-    """Objects of 15 to 45 px in a 1080p view that pans and turns, with the usual degradation but none missed."""
+class Runs:
+    """One model's detections and tracks. Those of the detector and of the peers are kept in `cache`, if given."""
+
+    def __init__(self, model, cache):
+        from vrf_perception import Detector
+
+        self._model, self._cache, self._detector = model, cache, Detector(model)
+        self.threshold, self._detector.threshold = self._detector.threshold, WEAKEST_SCORE
+        self.detections = functools.cache(
+            lambda name, pictures: self._kept(name, lambda: list(map(self._detector, pictures())))
+        )
+
+    def tracks(self, videos, stride):
+        """The rows of the detector and of every tracker, over all the videos."""
+        rows = defaultdict(list)
+        for video in videos:
+            found = self.detections(video.name, video.pictures)
+            rows["all boxes"] += map(as_rows, found[::stride])
+            rows["detections"] += (as_rows(one[one.confidence >= self.threshold]) for one in found[::stride])
+            theirs = functools.partial(follow, peers(self.threshold, video.fps / stride), video, found, stride)
+            tracked = follow({"ours": ours(self.threshold)}, video, found, stride)
+            for name, tracks in (tracked | self._kept(f"{video.name}-peers-{stride}", theirs)).items():
+                rows[name] += tracks
+        return rows
+
+    def _kept(self, name, compute):
+        if self._cache is None:
+            return compute()
+        path = self._cache / f"{self._model}-{name}.pickle"
+        if not path.exists():
+            path.write_bytes(pickle.dumps(compute()))
+        return pickle.loads(path.read_bytes())
+
+
+def average_precision(truth, rows):
+    counted = [one[outside(one.xyxy, record, (REGION, OTHER))] for record, one in zip(truth, rows, strict=True)]
+    return 100 * coco.score(truth, counted).figures()["AP"]
+
+
+def compare(title, videos, runs):
+    for rate, stride in STRIDES.items():
+        records = [record for video in videos for record in video.records[::stride]]
+        truth, rows = Dataset(title, "visdrone-video", visdrone.CLASSES, records), runs.tracks(videos, stride)
+        precision = {name: average_precision(truth, rows[name]) for name in ("ours", "detections", "all boxes")}
+        del rows["detections"], rows["all boxes"]
+        scores = {name: tracking.score(truth, tracks) for name, tracks in rows.items()}
+        print(f"\n{title}, {rate}. COCO AP:", ", ".join(f"{name} {value:.1f}" for name, value in precision.items()))
+        for name, score in sorted(scores.items(), key=lambda item: -item[1]["IDF1"]):
+            print(f"  {name:44}", *(f"{key} {100 * score[key]:5.1f} " for key in ("IDF1", "HOTA", "MOTA")), flush=True)
+
+
+def person_identities(records, tracks):
+    """The identity that is on the labelled person, in each frame that has one."""
+    overlaps = [box_iou(record.xyxy, rows.xyxy).ravel() for record, rows in zip(records, tracks, strict=True)]
+    return [rows.track_id[iou.argmax()] for iou, rows in zip(overlaps, tracks, strict=True) if (iou >= 0.5).any()]
+
+
+def count_identities(videos, runs):
+    totals = defaultdict(lambda: np.zeros(3))
+    for video in videos:
+        for name, tracks in runs.tracks([video], 1).items():
+            if tracks[0].track_id is not None:
+                frames = np.unique(person_identities(video.records, tracks), return_counts=True)[1]
+                identities = np.unique(np.concatenate([rows.track_id for rows in tracks]))
+                totals[name] += len(identities), len(frames), frames.max(initial=0)
+    labelled = sum(len(record.xyxy) for video in videos for record in video.records)
+    print("\nUAV123: identities, those on the labelled people, and the share of their frames under their main identity")
+    for name, (identities, on_people, held) in totals.items():
+        print(f"  {name:44} {identities:4.0f} {on_people:3.0f} {held / labelled:5.0%}")
+
+
+def time_crowds():
+    """Objects of 15 to 45 px in a 1080p view that pans, turns and zooms, with edges off by 4% of the side."""
     print("\nms a frame: median (99th percentile)")
-    for count, frames in ((30, 300), (300, 300), (1000, 60)):
-        random = np.random.default_rng(seed)
-        places = random.uniform(-900, 900, count) + 1j * random.uniform(-500, 500, count)
-        velocities, sizes = random.normal(0, 10, (count, 2)) @ (1, 1j), random.uniform(15, 45, (count, 2))
-        stamps, inputs = np.arange(frames) / FPS, []
-        for stamp in stamps:
-            seen = (places + velocities * stamp) * np.exp(0.1j * np.sin(stamp)) + 100 * np.sin(2 * stamp) + 1200 + 800j
-            centres = np.column_stack([seen.real, seen.imag])
-            boxes = np.hstack([centres - sizes / 2, centres + sizes / 2])
-            boxes += random.normal(0, 0.04, boxes.shape) * np.tile(sizes, 2)
-            inputs.append(Detections(boxes, np.eye(10)[np.arange(count) % 10] * random.uniform(0.25, 0.9, (count, 1))))
-        cells = []
-        for name, update in {"ours": ours(), **{name: peer(name, True) for name in PEERS}}.items():
-            clock = [time.thread_time()]
-            for found, stamp in zip(inputs[: frames if name == "ours" else 30], stamps, strict=False):
-                update(found, stamp)
-                clock.append(time.thread_time())
-            cells.append("{} {:.2f} ({:.2f})".format(name, *np.percentile(1000 * np.diff(clock), (50, 99))))
-        print(f"  {count:4} objects: ", ", ".join(cells))
+    random = np.random.default_rng(0)
+    photo = cv2.resize(random.integers(256, size=(180, 320, 3), dtype=np.uint8), (3200, 1800))
+    for count in (30, 300, 1000):
+        corners = random.random((round(count / 0.36), 2)) * (3200, 1800)  # the view holds 0.36 of the photo
+        xyxy = np.hstack([corners, corners + random.uniform(15, 45, corners.shape)])
+        scores = np.eye(10)[np.arange(len(xyxy)) % 10] * random.uniform(0.4, 0.9, (len(xyxy), 1))
+        blind = ours(0.25)
+        contenders = {
+            "ours": ours(0.25),
+            "ours without pictures": lambda found, stamp, bgr, update=blind: update(found, stamp, None),
+            "ByteTrack, without pictures": ultralytics_peer("bytetrack", 0.25, 25, False, None),
+            "BoT-SORT of Ultralytics": ultralytics_peer("botsort", 0.25, 25, False, OncePerPicture()),
+            "BoT-SORT of trackers": roboflow_peer(0.25, 25, False, OncePerPicture()),
+        }
+        frames = list(Sweep(photo, Detections(xyxy, scores), frames=40, width=1920, height=1080))
+        inputs = []
+        for frame in frames:
+            true = frame.truth.xyxy
+            found = true + random.normal(0, 0.04, true.shape) * np.tile(true[:, 2:] - true[:, :2], 2)
+            inputs.append((Detections(found, frame.truth.scores), frame.stamp, frame.bgr))
+        print(f"  {np.mean([len(frame.truth) for frame in frames]):.0f} objects")
+        for name, update in contenders.items():
+            clock = [time.process_time()]
+            for arguments in inputs:
+                update(*arguments)
+                clock.append(time.process_time())
+            print("    {:30} {:6.2f} ({:.2f})".format(name, *np.percentile(1000 * np.diff(clock)[1:], (50, 99))))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument(
-        "truth", type=Path, nargs="?", help="a folder of VisDrone-MOT .txt files; without it, time only"
-    )
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--clip", type=Path, nargs="+", default=[], help="videos of VisDrone-MOT")
+    parser.add_argument("--val", type=Path, help="VisDrone2019-DET-val, whose photos a camera sweeps over")
+    parser.add_argument("--uav123", type=Path, help="a folder of clips from UAV123")
+    parser.add_argument("--model", default="vrf_detr")
+    parser.add_argument("--cache", type=Path, help="a folder that keeps detections and peers' tracks between runs")
     args = parser.parse_args()
-    if args.truth:
-        paths = sorted(args.truth.glob("*.txt"))
-        if not paths:
-            parser.error(f"{args.truth} has no .txt files")
-        compare(paths, args.seed)
-    time_crowds(args.seed)
+    cv2.setNumThreads(1)
+    if not (args.clip or args.val or args.uav123):
+        return time_crowds()
+    if args.cache:
+        args.cache.mkdir(parents=True, exist_ok=True)
+    runs = Runs(args.model, args.cache)
+    if args.clip:
+        compare("VisDrone-MOT", [read_clip(path) for path in args.clip], runs)
+    if args.val:
+        val = visdrone.read_images(args.val)
+        compare("Swept photos", [sweep_photo(val, index) for index in PHOTOS], runs)
+    if args.uav123:
+        count_identities([read_person(path) for path in sorted(args.uav123.glob("*.mp4"))], runs)
 
 
 if __name__ == "__main__":
