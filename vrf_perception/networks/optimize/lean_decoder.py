@@ -17,7 +17,7 @@ from vrf_perception.networks.decoder import LAYERS, QUERIES, Decoder, corners
 from vrf_perception.networks.deformable_attention import HEADS, POINTS, DeformableAttention
 from vrf_perception.networks.grid import STRIDES, anchors, tokens
 from vrf_perception.networks.optimize.pointwise import fused
-from vrf_perception.networks.optimize.sampling import Constants, Points, Shapes, per_level, shapes_of, weighted_samples
+from vrf_perception.networks.optimize.sampling import Constants, Points, Shapes, per_level, shapes_of, weighted_samples, x_then_y
 
 
 class Grid(NamedTuple):
@@ -74,11 +74,12 @@ class TableAttention(nn.Module):
         super().__init__()
         self.attention = attention
         del attention.value
+        x_then_y(attention.offsets, attention.offsets.out_features)
 
     def forward(self, query: Tensor, centre: Tensor, log_size: Tensor, memory: Sequence[Tensor]) -> Tensor:
         table, origin, levels, steps = memory
-        offsets = self.attention.sampling_offsets(query).flatten(3, 4)  # [B, Q, HEADS, levels * POINTS, 2]
-        x, y = sampling_point(offsets, centre[:, :, None, None], log_size[:, :, None, None], levels[:, :1]).unbind(-1)
+        offsets = self.attention.sampling_offsets(query).reshape(*query.shape[:2], 2, HEADS, -1)
+        x, y = sampling_point(offsets, centre[..., None, None], log_size[..., None, None], levels[:, 0]).unbind(2)
         weights = self.attention.weights(query).float().reshape(x.shape).softmax(-1)
         points = Points(x, y, weights, levels[:, 1], levels[:, 2], origin)
         return self.attention.out(weighted_samples(table, LAYERS * HEADS, points, steps).flatten(2))

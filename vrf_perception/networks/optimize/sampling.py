@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from vrf_perception.networks.optimize.pointwise import being_traced, fused
 
@@ -48,6 +48,14 @@ def per_level(rows: Sequence[Sequence[int]], counts: Sequence[int], dtype: torch
         for row, count in zip(rows, counts, strict=True)
     )
     return torch.cat(list(blocks))
+
+
+def x_then_y(layer: nn.Linear | nn.Conv2d, outputs: int) -> None:
+    """Reorders a layer's first outputs from (x, y) pairs to every x and then every y, which split without a copy."""
+    assert layer.bias is not None
+    order = torch.arange(outputs).view(-1, 2).T.flatten()
+    for parameter in (layer.weight, layer.bias):
+        parameter[:outputs] = parameter[order]
 
 
 class Points(NamedTuple):
@@ -107,7 +115,10 @@ def _corner_by_corner(table: Tensor, rows_per_cell: int, points: Points, steps: 
         for column, share_x in columns
     )
     samples = functools.reduce(torch.add, corners)
-    return samples.squeeze(-2) if int(samples.shape[-2]) == 1 else samples.sum(-2)
+    *outer, count, channels = (int(n) for n in samples.shape)
+    if count > 1:  # summed by a product, since OpenVINO's ReduceSum is nine times slower on two threads than on one
+        samples = torch.ones(1, count, dtype=table.dtype, device=table.device) @ samples.reshape(-1, count, channels)
+    return samples.reshape(*outer, channels)
 
 
 def _inside(table: Tensor, rows: Tensor) -> Tensor:

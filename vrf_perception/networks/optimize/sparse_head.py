@@ -18,7 +18,7 @@ from vrf_perception.networks.grid import anchors, cell_centres, tokens
 from vrf_perception.networks.mfa_yolo import MFAYOLO
 from vrf_perception.networks.optimize.folding import Rewritten
 from vrf_perception.networks.optimize.pointwise import fused
-from vrf_perception.networks.optimize.sampling import Constants, Points, Shapes, per_level, shapes_of, weighted_samples
+from vrf_perception.networks.optimize.sampling import Constants, Points, Shapes, per_level, shapes_of, weighted_samples, x_then_y
 
 BEST_SHARE = 0.25  # of the cells; in the most crowded picture of VisDrone val at 640 px, 0.15 score over 0.1
 FEWEST_BEST = 1280  # cells, so that a small input can still hold some 400 objects
@@ -34,7 +34,7 @@ class Grid(NamedTuple):
     images: Tensor  # [B, 1], int32: each image's first row in a table of cells
     bonus: Tensor  # [A]: `ALWAYS` on the lattice, and otherwise 0
     decoded: int  # how many cells get a box
-    taps: Tensor  # [9, 2]: a 3x3 kernel's x and y, less half a cell
+    taps: Tensor  # [2, 9]: a 3x3 kernel's x and y, less half a cell
     distances: Tensor  # [BINS], in strides
     sides: Tensor  # [2, 1]: -1 for left and top, 1 for right and bottom
     steps: Tensor  # 0.0 and 1.0
@@ -60,7 +60,7 @@ def build_grid(shapes: Shapes, batch: int, device: torch.device) -> Grid:
         torch.arange(batch, dtype=torch.int32, device=device)[:, None] * sum(counts),
         torch.cat([(torch.arange(count, device=device) % spacing == 0) * ALWAYS for count, spacing in lattices]),
         min(best + sum(math.ceil(count / spacing) for count, spacing in lattices), sum(counts), MOST_DECODED),
-        cell_centres(3, 3, device) - 2,
+        (cell_centres(3, 3, device) - 2).T.contiguous(),
         torch.arange(-1.0, BINS - 1, device=device),
         2 * steps[:, None] - 1,
         steps,
@@ -93,6 +93,7 @@ class SparseMFAYOLO(Rewritten, MFAYOLO):
         norm = self.head.deform_norm
         self.groups, self.norm_weight, self.norm_bias = norm.num_groups, norm.weight, norm.bias
         del self.head.deform_norm
+        x_then_y(self.head.offsets, 18)
 
     def predict(self, levels: Sequence[Tensor]) -> dict[str, Tensor]:
         head, batch = self.head, int(levels[0].shape[0])
@@ -104,9 +105,10 @@ class SparseMFAYOLO(Rewritten, MFAYOLO):
         picked = F.embedding(chosen + grid.images, torch.cat((field, logits), -1).flatten(0, 1))
         offsets, masks, logits = (x.float() for x in picked.split((18, 9, int(logits.shape[2])), -1))
         centre, stride, last_x, last_y, spacing, level = F.embedding(chosen, grid.cells).split((2, 1, 1, 1, 1, 3), -1)
-        centre, stride = centre[:, :, None], stride[:, :, None]
+        stride = stride[..., None]
 
-        x, y = tap_position(centre, stride, grid.taps, offsets.reshape(batch, -1, 9, 2)).split(1, -1)  # [B, K, 9, 1]
+        xy = tap_position(centre[..., None], stride, grid.taps, offsets.reshape(batch, -1, 2, 9))
+        x, y = xy[..., None].unbind(2)  # [B, K, 9, 1]
         origin = (grid.first_cells[chosen] + grid.images)[..., None, None]
         points = Points(x, y, masks[..., None].sigmoid(), last_x[..., None], last_y[..., None], origin)
         taps = weighted_samples(features.flatten(0, 1), 1, points, grid.steps)  # [B, K, 9, C]
@@ -120,7 +122,7 @@ class SparseMFAYOLO(Rewritten, MFAYOLO):
         bins = F.linear(x, head.box_out.weight.flatten(1), head.box_out.bias).float()
         bins = bins * (level @ head.level_scale.float()[:, None])  # eq. 11
         distances = (bins.reshape(batch, -1, 2, 2, BINS).softmax(-1) * grid.distances).sum(-1)
-        return {"logits": logits, "boxes": box_edge(centre, distances, stride, grid.sides).flatten(2)}
+        return {"logits": logits, "boxes": box_edge(centre[:, :, None], distances, stride, grid.sides).flatten(2)}
 
     def group_norm(self, x: Tensor, level: Tensor, stands_for: Tensor) -> Tensor:
         """Of x [B, K, C]. `stands_for` [B, K, levels] is how many cells of each level a row represents."""
