@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,8 @@ from vrf_perception.networks.checkpoint import Int8Range, Int8Ranges
 DTYPES = {TensorProto.FLOAT: torch.float32, TensorProto.FLOAT16: torch.float16, TensorProto.BFLOAT16: torch.bfloat16}
 SMALLEST_SCALE = 1e-9  # for a tensor or channel that is all zeros
 SILU_LOW = -0.2785  # the least value of x * sigmoid(x)
+MOVES = ("Concat", "Split", "Slice", "Resize")  # of feature maps
+LOOKUPS = ("Gather", "Reshape", "Concat", "Transpose")  # from feature maps to rows of a table
 Span = tuple[float, float]  # the lowest and the highest value that a pair keeps
 
 
@@ -33,21 +35,21 @@ class Form(NamedTuple):
         least_inputs: a layer with fewer input channels stays in floating point.
         linear: linear layers are quantized as well as convolutions.
         pair_on_output: each convolution also gets a pair before its activation, and an int32 bias.
-        moves: operators that only move values. Pairs go before them, so that they move bytes, and after every
-            convolution's activation, so that it writes bytes.
+        keeps_bytes: pairs go after every convolution's activation, so that it writes bytes, and before the operators
+            that only move values, so that they move bytes.
     """
 
     symmetric: bool = False
     least_inputs: int = 8
     linear: bool = True
     pair_on_output: bool = False
-    moves: tuple[str, ...] = ()
+    keeps_bytes: bool = False
 
 
 FORMS = {
     "tensorrt": Form(symmetric=True, linear=False),  # it refuses any other zero point, and moves pairs by itself
     "onnxruntime": Form(pair_on_output=True),
-    "openvino": Form(least_inputs=3, moves=("Concat", "Split", "Slice", "Resize")),
+    "openvino": Form(least_inputs=3, keeps_bytes=True),
 }
 
 
@@ -56,6 +58,11 @@ def quantize(model: bytes, ranges: Int8Ranges, runtime: str) -> bytes:
     parsed = onnx.load_from_string(model)
     _Quantizer(parsed.graph, ranges, FORMS[runtime]).rewrite()
     return parsed.SerializeToString()
+
+
+def _data_inputs(node: NodeProto) -> Sequence[str]:
+    """Of one of `MOVES` or `LOOKUPS`; its other inputs are shapes and indices."""
+    return list(node.input) if node.op_type == "Concat" else node.input[:1]
 
 
 class _Layer(NamedTuple):
@@ -85,6 +92,7 @@ class _Quantizer:
             for name in node.input:
                 self.consumers[name].append(node)
         self.layers = {layer.node.output[0]: layer for layer in self._calibrated_layers(ranges)}
+        self.moved: set[str] = set()  # outputs of operators that move bytes
         self.spans = self._spans()  # of each tensor that gets a pair
         self.nodes: list[NodeProto] = []
         self.names = (f"int8_{number}" for number in itertools.count())
@@ -126,34 +134,42 @@ class _Quantizer:
                 return product.output[0] if self.consumers[gate.output[0]] == [product] else output
         return output
 
-    def _moved(self, node: NodeProto | None) -> Sequence[str]:
-        """The tensors whose values the node only moves."""
-        if node is None or node.op_type not in self.form.moves:
-            return []
-        return list(node.input) if node.op_type == "Concat" else node.input[:1]
+    def _sources(self, name: str, through: Collection[str]) -> set[str]:
+        """The tensor, and all that are moved into it by these operators."""
+        if (node := self.producers.get(name)) is None or node.op_type not in through:
+            return {name}
+        return {name}.union(*(self._sources(source, through) for source in _data_inputs(node)))
 
     def _spans(self) -> dict[str, Span]:
         """Tensors that are moved into one another share one span, which covers all their ranges."""
-
-        def sources(name: str) -> set[str]:
-            return {name}.union(*map(sources, self._moved(self.producers.get(name))))
-
-        groups: list[tuple[set[str], float, float]] = []
         spans: dict[str, Span] = {}
-        for output, layer in self.layers.items():
-            names, (low, high, output_low, output_high) = sources(layer.node.input[0]), layer.calibrated
+        groups: list[tuple[set[str], float, float]] = []
+
+        def join(names: set[str], low: float, high: float) -> None:
             for group in [group for group in groups if group[0] & names]:
                 groups.remove(group)
                 names, low, high = names | group[0], min(low, group[1]), max(high, group[2])
             groups.append((names, low, high))
-            if self.form.moves and layer.writes_features:
-                spans[layer.end] = output_low if layer.end == output else SILU_LOW, output_high
+
+        for output, layer in self.layers.items():
+            names = self._sources(layer.node.input[0], MOVES if self.form.keeps_bytes else ())
+            self.moved |= {name for name in names if self.form.keeps_bytes and self.producers[name].op_type in MOVES}
+            join(names, layer.calibrated.input_low, layer.calibrated.input_high)
+            if self.form.keeps_bytes and layer.writes_features:
+                low = layer.calibrated.output_low if layer.end == output else SILU_LOW
+                spans[layer.end] = low, layer.calibrated.output_high
+        for node in self.graph.node:  # VRF-DETR's decoder samples a table that convolutions have written as bytes
+            names = self._sources(node.output[0], LOOKUPS) if node.op_type == "Gather" else set()
+            lookups = {name for name in names if name in self.producers and self.producers[name].op_type in LOOKUPS}
+            if names and (tables := names - lookups) <= spans.keys():
+                self.moved |= lookups
+                join(names, min(spans[name][0] for name in tables), max(spans[name][1] for name in tables))
         return spans | {name: (low, high) for names, low, high in groups for name in names}
 
     def rewrite(self) -> None:
         layer_ends = {layer.end for layer in self.layers.values()}
         for node in self.graph.node:
-            if self._moved(node) and any(name in self.spans for name in node.output):
+            if self.moved.intersection(node.output):
                 self._move(node)
                 continue
             if node.op_type == "Cast" and node.attribute[0].i == TensorProto.FLOAT:
@@ -170,12 +186,12 @@ class _Quantizer:
                     source = self.in_fp32.get(name) or self._add("Cast", name, to=TensorProto.FLOAT)
                     self.dequantized[name] = self._pair(source, self.spans[name])
                 if name in layer_ends:
-                    self._restore(name, through_pair=bool(self.form.moves) and name in self.spans)
+                    self._restore(name, through_pair=self.form.keeps_bytes and name in self.spans)
         self._keep_only_what_is_used()
 
     def _move(self, node: NodeProto) -> None:
         """Repeats the node on its dequantized inputs."""
-        twin, moved = NodeProto(), self._moved(node)
+        twin, moved = NodeProto(), _data_inputs(node)
         twin.CopyFrom(node)
         twin.name = next(self.names)
         for index, name in enumerate(moved):
