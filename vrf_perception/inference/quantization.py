@@ -216,7 +216,9 @@ class _Quantizer:
         input_scale = self._scale_and_zero_point(self.spans[node.input[0]])[0]
         weight, bias_slot = self._values(node.input[1]), 2 if layer.is_conv else 0
         largest = np.abs(weight).swapaxes(0, axis).reshape(layer.channels, -1).max(1)
-        scale = np.maximum(largest / 127, SMALLEST_SCALE)
+        # An x86 CPU without VNNI sums pairs of products in 16 bits, which bright pixels times 8-bit weights overflow.
+        reads_pixels = layer.is_conv and weight.shape[1] == 3
+        scale = np.maximum(largest / (64 if reads_pixels else 127), SMALLEST_SCALE)
         if bias_slot < len(layer.with_bias.input):
             bias = self._values(layer.with_bias.input[bias_slot])
             if pair_on_output:
