@@ -45,7 +45,7 @@ def test_a_mark_maps_back_to_where_it_was_drawn(height, width, resolution, tiles
     view = layout.views[-1]
     canvases = letterbox(as_tensor(frame)[None], layout).numpy()
     if TORCH_RESIZES_FAST:
-        np.testing.assert_array_equal(letterbox_on_host(frame, layout), canvases)
+        np.testing.assert_allclose(letterbox_on_host(frame, layout), canvases, atol=1)
     shown = canvases[-1, : view.height, : view.width, 0]
     x, y = (np.average(np.arange(shown.shape[1 - axis]) + 0.5, weights=shown.sum(axis)) for axis in (0, 1))
     np.testing.assert_allclose(

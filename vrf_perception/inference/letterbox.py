@@ -31,7 +31,9 @@ def _resize(images: Tensor, size: tuple[int, int]) -> Tensor:
 
 def _resize_on_host(bgr: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     if TORCH_RESIZES_FAST:
-        return _resize(as_tensor(bgr)[None].permute(0, 3, 1, 2), size)[0].permute(1, 2, 0).numpy()
+        # Torch would scale the width first, which is the slower pass, on every row of the frame.
+        fewer_rows = _resize(as_tensor(bgr)[None].permute(0, 3, 1, 2), (size[0], bgr.shape[1]))
+        return _resize(fewer_rows, size)[0].permute(1, 2, 0).numpy()
     # Shrinking by s, torch's filter has a variance of s² / 6 pixels², of which linear interpolation brings 1 / 6.
     sigma = math.sqrt(max((max(bgr.shape[:2]) / max(size)) ** 2 - 1, 0) / 6)
     taps = 2 * round(2 * sigma) + 1

@@ -17,7 +17,15 @@ from vrf_perception.networks.decoder import LAYERS, QUERIES, Decoder, corners
 from vrf_perception.networks.deformable_attention import HEADS, POINTS, DeformableAttention
 from vrf_perception.networks.grid import STRIDES, anchors, tokens
 from vrf_perception.networks.optimize.pointwise import fused
-from vrf_perception.networks.optimize.sampling import Constants, Points, Shapes, per_level, shapes_of, weighted_samples, x_then_y
+from vrf_perception.networks.optimize.sampling import (
+    Constants,
+    Points,
+    Shapes,
+    per_level,
+    shapes_of,
+    weighted_samples,
+    x_then_y,
+)
 
 
 class Grid(NamedTuple):

@@ -18,7 +18,15 @@ from vrf_perception.networks.grid import anchors, cell_centres, tokens
 from vrf_perception.networks.mfa_yolo import MFAYOLO
 from vrf_perception.networks.optimize.folding import Rewritten
 from vrf_perception.networks.optimize.pointwise import fused
-from vrf_perception.networks.optimize.sampling import Constants, Points, Shapes, per_level, shapes_of, weighted_samples, x_then_y
+from vrf_perception.networks.optimize.sampling import (
+    Constants,
+    Points,
+    Shapes,
+    per_level,
+    shapes_of,
+    weighted_samples,
+    x_then_y,
+)
 
 BEST_SHARE = 0.25  # of the cells; in the most crowded picture of VisDrone val at 640 px, 0.15 score over 0.1
 FEWEST_BEST = 1280  # cells, so that a small input can still hold some 400 objects
