@@ -1,4 +1,4 @@
-"""One camera's frames to detections, tracks and targets. The node, the commands and library users all run this."""
+"""One camera's frames to detections, tracks, targets and objects. The node, the commands and the library run this."""
 
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from vrf_perception.detections import Detections
-from vrf_perception.geo import Locator, Targets, Viewpoint
+from vrf_perception.geo import Locator, ObjectMap, Targets, Viewpoint
 from vrf_perception.media.drawing import SHORT_IDS
 from vrf_perception.media.rotation import rotate, unrotate
 from vrf_perception.media.sources import with_results
@@ -27,6 +27,7 @@ class Result:
         stage_ms: the time of each of the detector's own stages.
         tracks: None until the frame is tracked.
         targets: None until the frame is located.
+        object_ids: for each target, what `ObjectMap.update` returned. None until the frame is merged.
     """
 
     bgr: np.ndarray = field(repr=False)
@@ -37,6 +38,7 @@ class Result:
     stage_ms: dict[str, float]
     tracks: Tracks | None = None
     targets: Targets | None = None
+    object_ids: np.ndarray | None = None
 
     @property
     def boxes(self) -> Detections:
@@ -47,12 +49,14 @@ class Result:
 class Pipeline:
     """Call it with each frame of one camera, in order.
 
-    A caller that wants each result as soon as it exists runs the three steps itself: `detect`, `track`, `locate`.
+    A caller that wants each result as soon as it exists runs the steps itself: `detect`, `track`, `locate`, `merge`.
 
     Args:
         detector: one that is shared with other cameras. By default, it is built from the settings.
         camera: which entry applies, of the settings that have one per camera.
         id_offset: added to every identity. With `unique_id_offset()`, no other pipeline or run uses the same ones.
+        objects: a map that is shared with other cameras. By default, the pipeline has its own.
+        photos: frames are seconds apart, so each one's detections are located as they are, without tracking.
 
     Attributes:
         settings: may be replaced between frames, after `detector.apply` has accepted the new ones.
@@ -64,21 +68,24 @@ class Pipeline:
         detector: SharedDetector | None = None,
         camera: int = 0,
         id_offset: int = 0,
+        objects: ObjectMap | None = None,
+        photos: bool = False,
     ) -> None:
         self.settings = settings or Settings()
         self.settings.check_together()
         self.detector, self.camera = detector or SharedDetector(self.settings), camera
-        self.tracker = Tracker()
+        self.tracker, self._photos = Tracker(), photos
+        self.objects = ObjectMap(id_offset=id_offset) if objects is None else objects
         self._locator: Locator | None = None
         self._id_offset = id_offset
         self._class_names: tuple[str, ...] = ()
 
     def __call__(self, bgr: np.ndarray, stamp: float, viewpoint: Viewpoint | None = None) -> Result:
-        """Detects; tracks if the settings say so; and, given a `viewpoint`, locates the tracks on the ground."""
+        """Detects; tracks if the settings say so; and, given a `viewpoint`, locates the tracks and merges them."""
         (result,) = detect([self], [bgr], [stamp])
-        if self.settings.tracks_objects or viewpoint is not None:
+        if not self._photos and (self.settings.tracks_objects or viewpoint is not None):
             result = self.track(result)
-        return result if viewpoint is None else self.locate(result, viewpoint)
+        return result if viewpoint is None else self.merge(self.locate(result, viewpoint), viewpoint)
 
     def stream(self, frames: Iterable[tuple[np.ndarray, float]]) -> Iterator[Result]:
         """As calling it with each picture and stamp, but it reads one frame ahead, which keeps a GPU busy."""
@@ -105,13 +112,21 @@ class Pipeline:
 
     def locate(self, result: Result, viewpoint: Viewpoint) -> Result:
         """Raises `CannotLocate` if the frame as a whole cannot be placed."""
-        assert result.tracks is not None, "a frame is tracked before it is located"
+        boxes = result.detections if self._photos else result.tracks
+        assert boxes is not None, "a frame is tracked before it is located"
         camera, pose, ground, anchor, _, stamp, on_time = viewpoint
         stamp = result.stamp if stamp is None else stamp
         camera.check_size(*result.bgr.shape[1::-1])
         self._locator = self._locator or Locator(result.model.class_names, self.settings.min_depression)
-        targets = self._locator.locate(result.tracks, stamp, camera, pose, ground, anchor, on_time, result.bgr)
+        targets = self._locator.locate(boxes, stamp, camera, pose, ground, anchor, on_time, result.bgr)
         return replace(result, targets=targets)
+
+    def merge(self, result: Result, viewpoint: Viewpoint) -> Result:
+        """Adds the frame's targets to `objects`. Raises `CannotLocate` if the map has lost its world frame."""
+        assert result.targets is not None, "a frame is located before it is merged"
+        stamp = result.stamp if viewpoint.stamp is None else viewpoint.stamp
+        ids = self.objects.update(result.targets, result.model.class_names, stamp, viewpoint, self.camera)
+        return replace(result, object_ids=ids)
 
     def reset(self) -> None:
         """Forgets all tracks and their velocities, as after a pause of unknown length."""

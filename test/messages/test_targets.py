@@ -10,11 +10,16 @@ from rclpy.serialization import deserialize_message
 from vision_msgs.msg import Detection3DArray
 from visualization_msgs.msg import ImageMarker
 
-from vrf_msgs.msg import TargetArray
+from vrf_msgs.msg import MapObjectArray, TargetArray
 from vrf_perception import Detections
-from vrf_perception.geo import Targets
+from vrf_perception.geo import Objects, Targets
 from vrf_perception.media.drawing import class_colour
-from vrf_perception.messages.writing import serialize_detections_3d, serialize_overlay, serialize_targets
+from vrf_perception.messages.writing import (
+    serialize_detections_3d,
+    serialize_objects,
+    serialize_overlay,
+    serialize_targets,
+)
 from vrf_perception.ros.messages import make_header
 
 names = st.text("abcé_", max_size=9)
@@ -76,3 +81,21 @@ def test_overlay(frame_id, count):
     assert [(point.x, point.y) for point in message.points] == outline * count
     colours = [tuple(round(255 * value) for value in (each.b, each.g, each.r)) for each in message.outline_colors]
     assert colours == [class_colour(1)] * 4 * count
+
+
+@cases
+def test_objects(frame_id, labels, ids):
+    header, random, count = make_header(7, frame_id), np.random.default_rng(0), len(ids)
+    scores, radii, sizes, stamps = random.random((4, count))
+    positions, geodetic = random.random((2, count, 3))
+    geodetic[::2], numbers = np.nan, np.arange(count)
+    paths = {identity: random.random((2 + identity % 3, 7)) for identity in ids[1:3]}
+    details = scores, numbers + 1, radii, sizes, stamps, numbers % 3 == 0, positions, geodetic
+    objects = Objects(np.array(ids), tuple(labels), numbers % 3, *details, paths)
+    message = deserialize_message(serialize_objects(header, objects), MapObjectArray)
+    assert (message.header, [each.id for each in message.objects]) == (header, ids)
+    for row, each in enumerate(message.objects):
+        assert (each.class_id, each.has_fix) == (labels[row % 3], row % 2 == 1)
+        found = each.score, each.sightings, each.radius, each.size, each.last_seen, each.moving, xyz(each.position)
+        np.testing.assert_equal([*found, [each.latitude, each.longitude, each.altitude]], [d[row] for d in details])
+        assert list(map(xyz, each.path)) == (paths[each.id][:, 1:4].tolist() if each.id in paths else [])

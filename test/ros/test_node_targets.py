@@ -6,6 +6,7 @@ blob is 30 px right of the middle of the picture and 10 px above it.
 
 import contextlib
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -18,12 +19,12 @@ from blob_node import COMMAND, picture
 from geometry_msgs.msg import PoseStamped, Quaternion, QuaternionStamped, TransformStamped
 from node_probes import PATIENCE, status
 from rclpy.qos import qos_profile_sensor_data
-from sensor_msgs.msg import CameraInfo, NavSatFix, Range
+from sensor_msgs.msg import CameraInfo, NavSatFix, NavSatStatus, Range
 from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import ImageMarker, Marker, MarkerArray
 
-from vrf_msgs.msg import TargetArray
+from vrf_msgs.msg import MapObjectArray, TargetArray
 from vrf_perception.media.drawing import short_id
 from vrf_perception.ros.client import CameraClient
 from vrf_perception.ros.messages import LATCHED_QOS, make_header, nanoseconds
@@ -280,3 +281,62 @@ def test_zero_stamps_are_placed_by_their_arrival_a_frozen_one_is_not_and_a_live_
         )
         assert [nanoseconds(array.header.stamp) for array in bench.targets].count(frozen) <= 1
         assert "rolled by 180" in peer.set_parameters({"rotation": 180}).reason
+
+
+def test_objects_are_latched_shared_by_the_cameras_and_outlast_a_respawn(tmp_path):
+    file, latitudes = tmp_path / "card/objects.geojson", []
+    parameters = {"geolocation": True, "cameras": "a,b", "pose_topic": "pose", "camera_mount": 2 * DOWN}
+
+    def saved():
+        return [feature["properties"] for feature in json.loads(file.read_text())["features"]]
+
+    for _ in range(2):
+        with node(parameters | {"objects_file": str(file)}) as peer:
+            status(peer, "objects")
+            sightings, lists = sum(each["sightings"] for each in saved()), []
+            for name in "ab":
+                bench = Bench(peer, name)
+                bench.publish(f"{name}/camera_info", INFO, LATCHED_QOS)
+                fix = {"latitude": 47.0, "longitude": 8.0, "altitude": 500.5, "status": NavSatStatus(status=0)}
+                bench.feeds = {"pose": pose, "fix": lambda ns, fix=fix: NavSatFix(header=make_header(ns, ""), **fix)}
+                latitudes.append(bench.target(lambda target: target.has_fix).targets[0].latitude)
+            peer.wait_for(lambda n=sightings: sum(each["sightings"] for each in saved()) > n + 1, "the file", PATIENCE)
+            peer.node.create_subscription(
+                MapObjectArray, "objects", lambda message, to=lists: to.append(message), LATCHED_QOS
+            )
+            peer.wait_for(lists.copy, "the latched list", PATIENCE)
+            (found,) = lists[-1].objects
+            assert (lists[-1].header.frame_id, found.class_id, found.id) == ("map", "red", saved()[0]["id"])
+            assert (found.position.x, found.position.y) == pytest.approx((1030, 2010), abs=0.1)
+            assert found.has_fix and found.latitude == pytest.approx(latitudes[0], abs=1e-6)
+            assert found.sightings > sightings
+    assert [path.name for path in file.parent.iterdir()] == [file.name]
+
+
+def test_a_file_of_objects_without_a_fix_is_set_aside_and_a_failed_save_is_reported(tmp_path):
+    file = tmp_path / "card/objects.geojson"
+    file.parent.mkdir()
+    row = {
+        "id": 1,
+        "class": "red",
+        "score": 0.9,
+        "sightings": 1,
+        "radius_m": 1,
+        "size_m": 1,
+        "last_seen": 0,
+        "moving": 0,
+    }
+    file.write_text(earlier := json.dumps({"features": [{"geometry": None, "properties": row}]}))
+    with node({"geolocation": True, "pose_topic": "pose", "camera_mount": DOWN, "objects_file": str(file)}) as peer:
+        status(peer, "objects")
+        assert file.with_suffix(".1.geojson").read_text() == earlier and not json.loads(file.read_text())["features"]
+        file.unlink()
+        file.mkdir()
+        bench = Bench(peer)
+        bench.publish("camera_info", INFO, LATCHED_QOS)
+        bench.feeds = {"pose": pose}
+        bench.target()
+        status(peer, "objects", lambda one, values: "not saved" in one.message and values["listed"] == "1")
+        file.rmdir()
+        status(peer, "objects", lambda one, values: one.message == "1 objects")
+    assert json.loads(file.read_text())["features"][0]["properties"]["position"][:2] == [1030, 2010]

@@ -5,6 +5,7 @@ from vrf_perception.geo.camera import Camera
 from vrf_perception.geo.geodesy import Anchor
 from vrf_perception.geo.ground import Ground
 from vrf_perception.geo.locator import Locator, Targets
+from vrf_perception.geo.objects import ObjectMap, Objects
 from vrf_perception.geo.pose import CannotLocate, Pose
 from vrf_perception.geo.rig import CameraRig, Viewpoint, camera_pose
 from vrf_perception.geo.terrain import Terrain

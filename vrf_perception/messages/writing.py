@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from vrf_perception.detections import Detections
-from vrf_perception.geo import Targets
+from vrf_perception.geo import Objects, Targets
 from vrf_perception.media.drawing import class_colour
 
 LITTLE_ENDIAN = b"\x00\x01\x00\x00"
@@ -150,6 +150,26 @@ def serialize_targets(header: Any, targets: Targets, labels: Sequence[str]) -> b
         stream.add_aligned(struct.pack("<Q", identity) + label)
         stream.add_aligned(row.tobytes())
     stream.add_count(targets.unplaced)
+    return bytes(stream)
+
+
+def serialize_objects(header: Any, objects: Objects) -> bytes:
+    """A vrf_msgs/MapObjectArray."""
+    numbers = [objects.scores, objects.sightings, objects.stamps, objects.positions, objects.radii, objects.sizes]
+    rows = np.column_stack([*numbers, objects.geodetic]).astype("<f8")
+    rows.view("<u8")[:, 1] = objects.sightings
+    labels, flags = (
+        map(pack_string, objects.classes),
+        zip(np.isfinite(rows[:, -3]).tolist(), objects.moving.tolist(), strict=True),
+    )
+    stream = _Stream(header)
+    stream.add_count(len(objects))
+    for identity, label, row, (has_fix, moving) in zip(objects.ids.tolist(), labels, rows, flags, strict=True):
+        path = objects.paths.get(identity)
+        stream.add_aligned(struct.pack("<Q", identity) + label)
+        stream.add_aligned(row.tobytes() + struct.pack("<??xxI", has_fix, moving, 0 if path is None else len(path)))
+        if path is not None:
+            stream.add_aligned(path[:, 1:4].astype("<f8").tobytes())
     return bytes(stream)
 
 

@@ -150,6 +150,10 @@ class GeolocationSettings(Validated):
     ground_std: float | None = setting("auto", optional(number(0, 1000)),
         "The standard deviation of the real ground about a given or ranged height, in metres. `auto` is 0.5. "
         "Giving it makes an `auto` `ground_height` a fixed 0.", live=True)
+    object_threshold: float | None = setting("auto", optional(_score),
+        "The lowest score at which a merged object is listed. `auto` is half of `threshold`.", live=True)
+    objects_file: str | None = setting("", optional(text),
+        "A GeoJSON file in which the node keeps its objects. One that exists is continued.")
 # fmt: on
 
 
@@ -163,6 +167,9 @@ class Settings(GeolocationSettings, TrackingSettings, NodeSettings, DetectorSett
     @property
     def tracks_objects(self) -> bool:
         return self.tracking or self.geolocation
+
+    def lowest_object_score(self, detector_threshold: float) -> float:
+        return detector_threshold / 2 if self.object_threshold is None else self.object_threshold
 
     def rotation_of(self, camera: int) -> int:
         return per_camera(self.rotation, camera)
@@ -181,6 +188,8 @@ class Settings(GeolocationSettings, TrackingSettings, NodeSettings, DetectorSett
             raise ConfigError(f"source needs one value for each of the {cameras} cameras, not {len(self.source)}")
         if cameras > 1 and self.image_topic[0] in "/~":
             raise ConfigError(f"with several cameras image_topic must be relative, not {self.image_topic}")
+        if self.objects_file and not self.geolocation:
+            raise ConfigError("objects_file needs geolocation")
         if len(self.camera_mount) not in (0, 6 * cameras):
             raise ConfigError(f"camera_mount needs {6 * cameras} numbers: x, y, z, roll, pitch, yaw for each camera")
         for camera in range(cameras if self.geolocation else 0):

@@ -54,6 +54,7 @@ class Flight:
         altitude: metres above the ground.
         tilt: degrees forward from straight down.
         seed: chooses the cars.
+        out_and_back: after half of the frames, retrace the way.
 
     Attributes:
         camera_matrix: [3, 3] the intrinsics, as CameraInfo's `k`. There is no distortion.
@@ -71,6 +72,7 @@ class Flight:
         altitude: float = 60.0,
         tilt: float = 0.0,
         seed: int = 0,
+        out_and_back: bool = False,
     ) -> None:
         self._frames = whole_within("frames", frames, (1, 1_000_000))
         self.fps = within("fps", fps, (0.1, 240))
@@ -82,6 +84,7 @@ class Flight:
         self.camera_matrix = np.array([[focal, 0, (self.width - 1) / 2], [0, focal, (self.height - 1) / 2], [0, 0, 1]])
         self.body_from_camera = _pose(_turn(1, np.radians(90 - self.tilt)) @ _LEVEL_CAMERA, np.array([0.1, 0, -0.1]))
         self._traffic = Traffic(seed)
+        self._turn_back = (self._frames - 1) / self.fps / 2 if out_and_back else np.inf
 
     def __len__(self) -> int:
         return self._frames
@@ -116,6 +119,7 @@ class Flight:
 
     def body_pose(self, time: float) -> np.ndarray:
         """`world_from_body` [4, 4] at any time, so that poses can be sampled between frames."""
+        time = min(time, 2 * self._turn_back - time)
         heading = GROUND_SPEED * time / _CIRCUIT_RADIUS
         east, north = _CIRCUIT_CENTRE + _CIRCUIT_RADIUS * np.array([np.sin(heading), -np.cos(heading)])
         roll, pitch, yaw = np.radians([2.0, 1.5, 4.0]) * np.sin(np.array([1.3, 0.9, 0.6]) * time)

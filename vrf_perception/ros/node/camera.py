@@ -169,6 +169,10 @@ class CameraChannel:
             health.report(Status(WARN, f"{len(targets)} targets without latitude and longitude: {no_fix}", values))
         else:
             health.report(Status(OK, f"{len(targets)} targets", values))
+        try:
+            self.pipeline.merge(result, viewpoint)
+        except CannotLocate as problem:
+            health.flag(WARN, str(problem))
 
     @contextlib.contextmanager
     def _stage(self, name: str) -> Iterator[StageHealth]:

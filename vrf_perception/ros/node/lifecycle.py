@@ -19,7 +19,7 @@ from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackRet
 from rclpy.parameter import Parameter
 
 from vrf_perception.errors import ConfigError, VrfError
-from vrf_perception.geo import Vehicle
+from vrf_perception.geo import ObjectMap, Vehicle
 from vrf_perception.pipeline import Pipeline, unique_id_offset
 from vrf_perception.ros.autopilots import VehicleReader, open_autopilot
 from vrf_perception.ros.messages import make_header
@@ -36,6 +36,7 @@ from vrf_perception.ros.node.diagnostics import (
 )
 from vrf_perception.ros.node.parameters import changed_values, declare_parameters
 from vrf_perception.ros.node.worker import Worker
+from vrf_perception.ros.outputs.objects import ObjectsOutput
 from vrf_perception.ros.topics import Topics
 from vrf_perception.settings import ROWS
 from vrf_perception.shared_detector import ModelInfo, SharedDetector
@@ -58,6 +59,7 @@ class DetectorNode(LifecycleNode):
         self._topics: list[Topics] = []
         self._cameras: list[CameraChannel] = []
         self._autopilot: VehicleReader | None = None
+        self._objects: ObjectsOutput | None = None
         self._detector: SharedDetector | None = None
         self._worker: Worker | None = None
         self._announced: ModelInfo | None = None
@@ -105,6 +107,8 @@ class DetectorNode(LifecycleNode):
         for camera in self._cameras:
             camera.health.start()
             camera.live.start()
+        if self._objects is not None:
+            self._objects.set_active(True)
         self._follow_cameras()
         return TransitionCallbackReturn.SUCCESS
 
@@ -133,8 +137,11 @@ class DetectorNode(LifecycleNode):
             self._autopilot = open_autopilot(own_topics, Vehicle(settings, self.get_namespace()))
         self._detector = SharedDetector(settings, self._make_detector, background=True)
         self._worker = Worker(self._detector)
+        objects = ObjectMap(id_offset=unique_id_offset())
+        if settings.geolocation:
+            self._objects = ObjectsOutput(own_topics, objects, settings.objects_file, self._lowest_object_score)
         for index, topics in enumerate(camera_topics):
-            pipeline = Pipeline(settings, self._detector, index, unique_id_offset())
+            pipeline = Pipeline(settings, self._detector, index, unique_id_offset(), objects)
             self._cameras.append(CameraChannel(topics, pipeline, self._autopilot, self._worker.submit))
         self._follow_sensors()
         self._announce(self._detector.info)
@@ -142,6 +149,8 @@ class DetectorNode(LifecycleNode):
     def _stop(self) -> None:
         if self._worker is not None:
             self._worker.pause()
+            if self._objects is not None:
+                self._objects.set_active(False)
             for camera in self._cameras:
                 camera.images.close()
                 camera.live.stop()
@@ -153,11 +162,18 @@ class DetectorNode(LifecycleNode):
             if self._worker is not None:
                 self._worker.close()
                 self._worker = None
+            if self._objects is not None:
+                self._objects.close()
+                self._objects = None
             for topics in self._topics:
                 topics.close()
             if self._detector is not None:
                 self._detector.close()
             self._topics, self._cameras, self._autopilot, self._detector, self._announced = [], [], None, None, None
+
+    def _lowest_object_score(self) -> float:
+        assert self._detector is not None
+        return self.settings.lowest_object_score(self._detector.info.threshold)
 
     def _announce(self, model: ModelInfo) -> None:
         if model != self._announced:
@@ -228,6 +244,12 @@ class DetectorNode(LifecycleNode):
             yield "model", Status(OK, "active", values)
         for camera in self._cameras:
             yield from camera.statuses()
+        if (output := self._objects) is not None:
+            counts = {"listed": output.listed, "stored": len(output.objects), "forgotten": output.objects.forgotten}
+            yield (
+                "objects",
+                Status(ERROR if output.problem else OK, output.problem or f"{output.listed} objects", counts),
+            )
 
 
 def _answer_transition(change_state: Callable[[Any, Any], Any], request: Any, response: Any) -> Any:

@@ -1,0 +1,66 @@
+"""Tells moving objects from standing ones, and records their paths."""
+
+import numpy as np
+
+from vrf_perception.geo.objects.alignment import eigenvalues, squared_mahalanobis
+from vrf_perception.geo.objects.table import ObjectTable
+
+MOVING_SIGMAS = 3.5  # a velocity or a displacement must be this significant to be motion
+RELATIVE_SIGMAS = 2.2  # enough for a displacement relative to other objects, which share most of the error
+LEAST_STILL = 3  # objects whose median step is taken to be the error of the poses
+TRAVEL_SIZES = 0.75  # of its own size that an object must move; a box's centre moves by half as it enters the frame
+WALKING_SPEED = 0.6  # m/s; anything slower stands still
+DRIVING_SPEED, DRIVING_SIGMAS = 4.0, 2.0  # m/s that noise seldom reaches, so that less significance is needed
+KNOWN_SPEED = 2.0  # m/s: a velocity with a larger standard deviation cannot show that an object has stopped
+PATH_STEP = 2.0  # m between the points of a path
+LEAST_PATH_POINTS = 4  # an object that stops after a shorter path was moved only by the noise of the poses
+MAX_PATH_POINTS = 64  # a longer path drops every second point
+
+
+def follow_motion(
+    table: ObjectTable,
+    rows: np.ndarray,
+    stamp: float,
+    xyz: np.ndarray,
+    covariance: np.ndarray,
+    velocities: np.ndarray,
+    velocity_covariance: np.ndarray,
+) -> None:
+    """Call it before the sightings at `xyz` are added. A row that moves forgets its place, so the latest one counts.
+
+    A velocity says little about a walker, a new track, or a box that the frame's edge cuts. So an object also moves
+    if it has left its place, both on the map and relative to the objects that stand still.
+    """
+    points, was_moving = xyz[:, :2] @ (1, 1j), table.moving[rows]
+    is_old = table.first_frame[rows] < table.last_frame[rows]
+    steps = np.where(is_old, points - table.latest[rows], 0)
+    still = steps[is_old & ~was_moving]
+    has_reference = len(still) >= LEAST_STILL
+    table.travel[rows] += steps - is_old * (complex(*np.median([still.real, still.imag], 1)) if has_reference else 0)
+    travel, offset, speed = table.travel[rows], points - table.place[rows], np.abs(velocities)
+    least_travel = np.maximum(TRAVEL_SIZES * table.size(rows), PATH_STEP)
+    away = (np.abs(travel) > least_travel) & (np.abs(offset) > least_travel / 3)  # the mean follows at half the speed
+    away &= squared_mahalanobis(travel, covariance) > (RELATIVE_SIGMAS if has_reference else MOVING_SIGMAS) ** 2
+    walked = away & (np.abs(travel) > WALKING_SPEED * np.abs(stamp - table.since[rows]))
+    significance = squared_mahalanobis(velocities, velocity_covariance)
+    fast = (
+        is_old
+        & (speed > WALKING_SPEED)
+        & (significance > np.where(speed > DRIVING_SPEED, DRIVING_SIGMAS, MOVING_SIGMAS) ** 2)
+    )
+    stopped = (speed < WALKING_SPEED / 2) & (eigenvalues(velocity_covariance)[1] < KNOWN_SPEED**2)
+    table.moving[rows] = moving = fast | walked | (was_moving & ~stopped)
+    for row, point in zip(rows[moving].tolist(), xyz[moving].tolist(), strict=True):
+        if row not in table.paths:
+            table.paths[row] = [(table.since[row], table.place[row].real, table.place[row].imag, table.height[row])]
+        path = table.paths[row]
+        if abs(complex(*point[:2]) - complex(*path[-1][1:3])) >= PATH_STEP:
+            path.append((stamp, *point))
+            if len(path) > MAX_PATH_POINTS:
+                path[:] = path[::2]
+    for row in rows[was_moving & ~moving].tolist():
+        if len(table.paths.get(row, ())) < LEAST_PATH_POINTS:
+            table.paths.pop(row, None)
+    if len(started := rows[moving & ~was_moving]):
+        table.parent[started] = table.parent[np.isin(table.parent, started)] = -1
+    table.forget_places(rows[moving | away], stamp)

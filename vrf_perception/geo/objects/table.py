@@ -1,0 +1,198 @@
+"""The map's memory: one row an object, holding sums over its sightings, so that merging two rows is adding them.
+
+Sightings share most of their error, so their mean is no surer than one of them. They are fused by covariance
+intersection, which is right for any correlation: with weights w that sum to 1, P⁻¹ = Σ w Cᵢ⁻¹ and x = P Σ w Cᵢ⁻¹ xᵢ.
+"""
+
+import numpy as np
+from scipy.special import expit, logit
+
+from vrf_perception.geo.objects.kinds import Classes
+
+CUT_WEIGHT = 0.05  # of a box that the frame's edge cuts, against 1 for a whole one
+LOOKS_KEPT = 12.0  # hits and misses are scaled down to this many, so that an object that has left fades
+HIT_EVIDENCE = 0.5  # log odds for each e-fold of hits; a detector repeats its errors, so they do not simply add up
+MISS_EVIDENCE = 2.5  # log odds lost for each e-fold by which the looks outnumber the hits
+SLIVER_EVIDENCE = 6.0  # log odds lost for each e-fold by which even its best box falls short of showing all of it
+LISTED_HITS, LISTED_PIXELS = 3, 30  # assumed of an object from a file: the most hits, and the side at which it is found
+
+# Columns of `place_sums` and of `box_sums`. All but the count are weighted.
+_WEIGHT, _INFORMATION, _INFORMED_PLACE, _XYZ, _SQUARES = 0, slice(1, 4), slice(4, 6), slice(6, 9), slice(9, 12)
+_COUNT, _SIZE, _PENALTY, _SCORES = 1, 2, 3, slice(4, None)
+
+
+class ObjectTable:
+    """Arrays with one row an object. A row whose `id` is 0 is free.
+
+    Attributes:
+        place: east + i north, in the map's frame. It follows from `place_sums`, as `height` and `covariance` do.
+        correction: from `place` to where the row is relative to its neighbours, by the latest alignment.
+        latest, travel: the latest sighting, and how far it has moved `since`, relative to the rest of the frame.
+        since: the stamp from which `place_sums` count.
+        parent: the older row that this one is taken to be another view of, or -1.
+        is_open: whether a camera's track still adds to it. Until then, its `parent` may change.
+        found_at: the most metres a pixel at which it has been detected.
+        shown: the largest share of it that a box has shown.
+        paths: for the rows that have moved, their stamps and places [N, 4].
+    """
+
+    def __init__(self) -> None:
+        self.classes = Classes()
+        self.id, self.parent, self.camera, self.track, self.first_frame, self.last_frame, self.epoch = (
+            np.zeros(0, np.int64) for _ in range(7)
+        )
+        self.is_open, self.moving, self.seen_since_look = (np.zeros(0, bool) for _ in range(3))
+        self.place, self.correction, self.latest, self.travel = (np.zeros(0, complex) for _ in range(4))
+        self.height, self.since, self.stamp, self.hits, self.misses = (np.zeros(0) for _ in range(5))
+        self.found_at, self.shown = np.zeros(0), np.zeros(0)
+        self.covariance, self.place_sums, self.box_sums = np.zeros((0, 3)), np.zeros((0, 12)), np.zeros((0, 4))
+        self.paths: dict[int, list[tuple[float, ...]]] = {}
+        self._free: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self.id) - len(self._free)
+
+    def new_rows(self, ids: np.ndarray) -> np.ndarray:
+        if len(ids) > len(self._free):
+            old = len(self.id)
+            new = old + max(len(ids), old // 2)
+            for name, column in self._columns().items():
+                setattr(self, name, np.concatenate([column, np.zeros((new - old, *column.shape[1:]), column.dtype)]))
+            self._free[:0] = range(new - 1, old - 1, -1)
+        rows = np.array([self._free.pop() for _ in ids], np.intp)
+        self.id[rows], self.parent[rows] = ids, -1
+        return rows
+
+    def remove(self, rows: np.ndarray) -> None:
+        for column in self._columns().values():
+            column[rows] = 0
+        self._free += rows.tolist()
+        for row in self.paths.keys() & rows.tolist():
+            del self.paths[row]
+
+    def copy(self) -> "ObjectTable":
+        copy = ObjectTable()
+        copy.classes.columns(self.classes.names)
+        vars(copy).update({name: column.copy() for name, column in self._columns().items()})
+        copy.is_open[:] = False  # no track adds to a copy
+        copy.paths, copy._free = {row: path[:] for row, path in self.paths.items()}, self._free[:]
+        return copy
+
+    def add_places(self, rows: np.ndarray, xyz: np.ndarray, covariance: np.ndarray, whole: np.ndarray) -> None:
+        """One sighting for each of the distinct `rows`. `covariance` [N, 3] holds xx, xy and yy."""
+        x, y = xyz[:, 0], xyz[:, 1]
+        a, b, c = _inverse(covariance).T
+        weight = np.where(whole, 1, CUT_WEIGHT) / (covariance[:, 0] + covariance[:, 2])
+        terms = np.column_stack([np.ones(len(x)), a, b, c, a * x + b * y, b * x + c * y, xyz, x * x, x * y, y * y])
+        self.place_sums[rows] += weight[:, None] * terms
+        self.latest[rows] = x + 1j * y
+        self._estimate(rows)
+
+    def forget_places(self, rows: np.ndarray, stamp: float) -> None:
+        self.place_sums[rows], self.travel[rows], self.since[rows] = 0, 0, stamp
+
+    def add_boxes(
+        self, rows: np.ndarray, scores: np.ndarray, sizes: np.ndarray, penalties: np.ndarray, whole: np.ndarray
+    ) -> None:
+        """`scores` has a column for each of `classes`, and `penalties` are log odds."""
+        if new_classes := len(self.classes.names) - self.box_sums[:, _SCORES].shape[1]:
+            self.box_sums = np.pad(self.box_sums, ((0, 0), (0, new_classes)))
+        weight = np.where(whole, 1, CUT_WEIGHT)
+        terms = np.column_stack([np.ones(len(rows)), 1 / weight, sizes, penalties, scores])
+        self.box_sums[rows] += weight[:, None] * terms
+
+    def add_looks(self, rows: np.ndarray, hits: np.ndarray | float, misses: np.ndarray | float) -> None:
+        hits, misses = self.hits[rows] + hits, self.misses[rows] + misses
+        kept = LOOKS_KEPT / np.maximum(hits + misses, LOOKS_KEPT)
+        self.hits[rows], self.misses[rows] = kept * hits, kept * misses
+
+    def add_listed(
+        self,
+        ids: np.ndarray,
+        xyz: np.ndarray,
+        std: np.ndarray,
+        sizes: np.ndarray,
+        scores: np.ndarray,
+        counts: np.ndarray,
+    ) -> np.ndarray:
+        """New rows for objects of which only the results are known. `judge` gives the same `scores` back."""
+        rows, whole = self.new_rows(ids), np.ones(len(ids), bool)
+        self.hits[rows], self.found_at[rows] = np.minimum(counts, LISTED_HITS), sizes / LISTED_PIXELS
+        self.shown[rows] = 1
+        self.add_places(rows, xyz, std[:, None] ** 2 * (1, 0, 1), whole)
+        self.add_boxes(rows, scores, sizes, HIT_EVIDENCE * np.log(self.hits[rows]), whole)
+        self.box_sums[rows] *= counts[:, None]
+        self.place_sums[rows] *= counts[:, None]
+        return rows
+
+    def roots(self, rows: np.ndarray) -> np.ndarray:
+        """The oldest row of the object that each row belongs to."""
+        while (has_parent := self.parent[rows] >= 0).any():
+            rows = np.where(has_parent, self.parent[rows], rows)
+        return rows
+
+    def merge(self, rows: np.ndarray, into: np.ndarray) -> None:
+        """Adds the distinct `rows` to those `into`, and removes them."""
+        for column in (self.place_sums, self.box_sums, self.hits, self.misses):
+            np.add.at(column, into, column[rows])
+        for column in (self.found_at, self.shown):
+            np.maximum.at(column, into, column[rows])
+        newer = (self.last_frame[rows] > self.last_frame[into]) & ~self.is_open[into]
+        for latest in (self.camera, self.last_frame, self.stamp):
+            latest[into[newer]] = latest[rows[newer]]
+        for row, parent in zip(rows.tolist(), into.tolist(), strict=True):
+            if row in self.paths:
+                self.paths[parent] = self.paths[row]
+        aligned = np.where(self.is_whole(rows) | ~self.is_whole(into), rows, into)
+        layout, self.epoch[into] = self.place[aligned] + self.correction[aligned], self.epoch[aligned]
+        successor = np.append(np.arange(len(self.id)), -1)  # the last entry keeps a parent of -1
+        successor[rows] = into
+        linked = np.flatnonzero(self.is_open)
+        self.parent[linked] = successor[self.parent[linked]]
+        self.remove(rows)
+        self._estimate(into)
+        self.correction[into] = layout - self.place[into]
+
+    def xyz(self, rows: np.ndarray) -> np.ndarray:
+        return np.column_stack([self.place[rows].real, self.place[rows].imag, self.height[rows]])
+
+    def scatter(self, rows: np.ndarray) -> np.ndarray:
+        """[N, 3] the covariance of the sightings about their mean, which shows errors that no pose stated."""
+        means = self.place_sums[rows] / self.place_sums[rows, :1]
+        x, y, _ = means[:, _XYZ].T
+        return means[:, _SQUARES] - np.column_stack([x * x, x * y, y * y])
+
+    def is_whole(self, rows: np.ndarray) -> np.ndarray:
+        """Whether a box has shown all of it, or as good as."""
+        return self.box_sums[rows, _WEIGHT] > 1.01 * CUT_WEIGHT * self.box_sums[rows, _COUNT]
+
+    def sightings(self, rows: np.ndarray) -> np.ndarray:
+        return self.box_sums[rows, _COUNT].round().astype(np.int64)
+
+    def size(self, rows: np.ndarray) -> np.ndarray:
+        return self.box_sums[rows, _SIZE] / self.box_sums[rows, _WEIGHT]
+
+    def judge(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's class, and its score: the detector's mean, moved by its hits, its misses and its size."""
+        means = self.box_sums[rows] / self.box_sums[rows, :1]
+        class_id = means[:, _SCORES].argmax(1)
+        hits = np.where(self.hits[rows] > 0, self.hits[rows], 1)  # one that was seen between two looks has none yet
+        looks = hits + self.classes.miss_weight[class_id] * self.misses[rows]
+        evidence = HIT_EVIDENCE * np.log(hits) - MISS_EVIDENCE * np.log(looks / hits) - means[:, _PENALTY]
+        evidence += SLIVER_EVIDENCE * self.classes.miss_weight[class_id] * np.log(self.shown[rows])
+        return class_id, expit(logit(means[:, _SCORES].max(1).clip(0.001, 0.999)) + evidence)
+
+    def _estimate(self, rows: np.ndarray) -> None:
+        means = self.place_sums[rows] / self.place_sums[rows, :1]
+        self.covariance[rows] = covariance = _inverse(means[:, _INFORMATION])
+        (xx, xy, yy), (u, v) = covariance.T, means[:, _INFORMED_PLACE].T
+        self.place[rows], self.height[rows] = xx * u + xy * v + 1j * (xy * u + yy * v), means[:, _XYZ][:, 2]
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        return {name: column for name, column in vars(self).items() if isinstance(column, np.ndarray)}
+
+
+def _inverse(symmetric: np.ndarray) -> np.ndarray:
+    """Of 2x2 matrices that are given as (xx, xy, yy)."""
+    xx, xy, yy = symmetric.T
+    return np.column_stack([yy, -xy, xx]) / (xx * yy - xy * xy)[:, None]
