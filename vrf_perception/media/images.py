@@ -22,7 +22,7 @@ RAW_SUFFIXES = (".dng", ".gpr", ".arw", ".cr2", ".cr3", ".nef", ".orf", ".raf", 
 UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".hif", ".jxl", ".jp2", ".exr", *RAW_SUFFIXES)
 JPEG_QUALITY = 95  # as OpenCV's default: thin boxes and small objects stay sharp
 
-_ORIENTATION, _EXIF_IFD, _GPS_IFD, _XMP = 0x0112, 0x8769, 0x8825, 0x02BC  # TIFF tags
+_ORIENTATION, EXIF_IFD, GPS_IFD, _XMP = 0x0112, 0x8769, 0x8825, 0x02BC  # TIFF tags
 _EXIF_START = b"Exif\0\0"  # JPEG needs it, and WebP leaves it out
 _XMP_START = b"http://ns.adobe.com/xap/1.0/\0"
 _XMP_PACKET = re.compile(rb"<(x:xmpmeta|rdf:RDF)\b.*?</\1>", re.DOTALL)
@@ -81,7 +81,7 @@ def read_image(path: str | os.PathLike[str], contrast: AutoContrast | None = Non
 
 def image_header(path: Path) -> tuple[tuple[int, int], str | None, int]:
     """The stored width and height, the format and the EXIF orientation, without decoding the pixels."""
-    with _opened(path) as image:
+    with opened_image(path) as image:
         return image.size, image.format, image.getexif().get(_ORIENTATION, 1) if "exif" in image.info else 1
 
 
@@ -126,25 +126,30 @@ def _with_xmp(jpeg: bytes, xmp: bytes) -> bytes:
     return b"".join((jpeg[:start], b"\xff\xe1", (len(segment) + 2).to_bytes(2, "big"), segment, jpeg[start:]))
 
 
+def xmp_packet(path: Path) -> bytes:
+    """Empty if there is none. XMP is designed to be found by a scan, in any format."""
+    packet = _XMP_PACKET.search(path.read_bytes())
+    return packet[0] if packet else b""
+
+
 def _metadata(path: Path) -> tuple[bytes, bytes]:
     """A photo's EXIF and XMP, for a copy whose pixels are upright already."""
     import PIL.Image
 
-    packet = _XMP_PACKET.search(path.read_bytes())  # XMP is designed to be found by a scan, in any format
-    xmp = re.sub(rb'(tiff:Orientation(?:="|>))\d', rb"\g<1>1", packet[0]) if packet else b""
-    with _opened(path) as image:
+    xmp = re.sub(rb'(tiff:Orientation(?:="|>))\d', rb"\g<1>1", xmp_packet(path))
+    with opened_image(path) as image:
         tags = image.getexif()
         if "exif" in image.info and tags.get(_ORIENTATION, 1) == 1:
             return _EXIF_START + image.info["exif"].removeprefix(_EXIF_START), xmp
         kept = PIL.Image.Exif()
         kept.update({tag: tags[tag] for tag in _DESCRIPTIVE_TAGS if tag in tags})
-        for block in {_EXIF_IFD, _GPS_IFD} & set(tags):
+        for block in {EXIF_IFD, GPS_IFD} & set(tags):
             kept[block] = {tag: value for tag, value in tags.get_ifd(block).items() if tag not in _TAGS_WITH_OFFSETS}
         return kept.tobytes() if kept else b"", xmp
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def opened_image(path: Path) -> Iterator[Any]:
     import PIL.Image  # on use, so that the node needs no Pillow
 
     try:
