@@ -14,7 +14,7 @@ LAYERS = [
     {"inference", "messages"},
     {"bags", "shared_detector"},
     {"pipeline"},
-    {"annotate", "evaluation", "live"},
+    {"annotate", "evaluation", "live", "survey"},
     {"training"},
     {"ros"},
     {"benchmark"},

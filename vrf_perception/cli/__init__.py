@@ -14,6 +14,7 @@ from vrf_perception.installing import how_to_install
 COMMANDS = {
     "demo": "fly a rendered flight, or your own video, through the ROS node",
     "detect": "find objects in an image, a folder or a video",
+    "survey": "list each object of a flight once, on a map, from photos, a DJI video or a bag",
     "evaluate": "score a model, or existing results, on a data set",
     "bag": "turn a sequence or an image folder into a rosbag2",
     "replay": "play a bag through the live node and score what it publishes",
