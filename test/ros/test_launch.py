@@ -75,3 +75,17 @@ def test_our_defaults_do_not_reach_a_file_that_is_included_after_ours(tmp_path):
     (tmp_path / "stack.launch.py").write_text(PARENT)
     output, _ = launched(str(tmp_path / "stack.launch.py"), "its_own_argument:=1")
     assert "the next file's namespace is mavros" in output and "unknown model 'none'" in output
+
+
+def test_sources_keep_their_commas_spaces_and_quotes_and_show_no_password():
+    pipeline = 'filesrc location="a, b.mp4" ! decodebin ! video/x-raw, format=(string)I420'
+    given = ["cameras:=a,b", f"source:=[rtsp://pilot:s3cret@127.0.0.1/x, '{pipeline}']", "autostart:=false"]
+    with launching("vrf_perception", "detector.launch.py", *given) as (process, node):
+        with Peer(node) as peer:
+            shown = parameter(peer, "source")
+        process.send_signal(signal.SIGINT)
+        output = process.communicate(timeout=PATIENCE)[0]
+    assert ROWS["source"].parse(shown) == ("rtsp://***@127.0.0.1/x", pipeline) and "s3cret" not in output
+
+    output, _ = launched("vrf_perception", "detector.launch.py", "cameras:=a,b", "source:=rtsp://a:s3cret@127.0.0.1/x")
+    assert "source needs one value for each" in output and "s3cret" not in output

@@ -142,6 +142,12 @@ def test_a_password_reaches_no_log_diagnostic_or_parameter():
             assert "s3cret" not in f"{seen} {events} {parameter(peer, 'source')} {peer.process.output}"
 
 
+def test_an_argument_that_ros_cannot_parse_shows_no_password():
+    with NodeProcess(arguments=["-p", f"source=rtsp://pilot:s3cret@{HOST}/"], command=blob_node.COMMAND) as process:
+        assert process.process.wait(PATIENCE) == 2
+        assert "source:=***" in process.output and "s3cret" not in process.output
+
+
 def video_message(kind, codec, index, data):
     header = make_header((1 + index) * FRAME_NS, f"frame {index}")
     if kind == "FFMPEGPacket":

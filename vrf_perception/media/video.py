@@ -103,8 +103,10 @@ class BgrConverter:
         av = require_av()
         self._reformatter = self._reformatter or av.video.reformatter.VideoReformatter()
         is_deep_grey = frame.format.name.startswith("gray1")  # 10 to 16 bits, as thermal cameras record
+        target = "gray16le" if is_deep_grey else "bgr24"
         try:
-            pixels = self._reformatter.reformat(frame, format="gray16le" if is_deep_grey else "bgr24").to_ndarray()
+            # More threads save a fifth on an idle CPU, and take three times as long on a busy one.
+            pixels = self._reformatter.reformat(frame, format=target, threads=1).to_ndarray()
         except av.FFmpegError as error:
             raise DataError(f"a frame in {frame.format.name} cannot be converted: {error.strerror}") from None
         bgr = cv2.cvtColor(self._contrast.to_8_bits(pixels), cv2.COLOR_GRAY2BGR) if is_deep_grey else pixels

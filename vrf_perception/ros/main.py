@@ -4,6 +4,7 @@ import faulthandler
 import gc
 import logging
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -78,6 +79,8 @@ def main(**node_options: Any) -> int:
         node = DetectorNode(**node_options)
     except (ConfigError, RuntimeError) as error:  # rclpy raises the latter for arguments that it cannot parse
         rclpy.try_shutdown()
+        if isinstance(error, RuntimeError) and re.search("source:?=", str(error)):  # it would quote the password
+            return _refuse("""ROS cannot read source:=***: write -p "source:='...'", or use a file or ros2 launch""")
         return _refuse(str(error))
     try:
         _run(node, stop)
