@@ -23,7 +23,7 @@ HAS_GSTREAMER = "GStreamer:YES" in cv2.getBuildInformation().replace(" ", "")
 @contextlib.contextmanager
 def reading(source):
     frames, losses = [], []
-    stream = Stream(str(source), frames.append, lambda count, cause: losses.append(cause))
+    stream = Stream(str(source), frames.append, lambda count, cause: losses.append(cause), time.time)
     try:
         yield stream, frames, losses
     finally:
@@ -66,13 +66,16 @@ class MjpegCamera(http.server.BaseHTTPRequestHandler):
 
 @pytest.mark.parametrize("codec", ["h264", "hevc"])
 @pytest.mark.parametrize("form", ["rtp", "mpegts", "rtp_mpegts", "bare"])
-def test_udp_is_recognised_in_mid_stream(codec, form):
+def test_udp_is_recognised_in_mid_stream_and_stamped_on_arrival(codec, form):
     port = free_port()
     camera = Camera(port, codec, codec if form == "bare" else form, fps=100)
     with camera, reading(f"udp://{HOST}:{port}") as (stream, frames, _):
         wait_for(lambda: len(frames) >= 10)
+        # FFmpeg gives up a packet only once the next has begun, and that wait must not be in the stamp.
+        wait_for(lambda: any(frame.stamp < camera.sent[number_in(frame.to_bgr()) + 1] for frame in frames))
     numbers = [number_in(frame.to_bgr()) for frame in frames]
     assert numbers == sorted(set(numbers)) and set(numbers) <= set(camera.sent)
+    assert all(frame.stamp > camera.sent[number] for frame, number in zip(frames, numbers, strict=True))
     assert (stream.format, stream.problem) == (f"{codec} 160x96", "")
 
 
@@ -104,7 +107,7 @@ def test_a_sender_that_restarts_at_another_size_is_followed():
 
 def test_a_file_plays_at_its_own_pace_and_starts_again(tmp_path):
     path = write_video(tmp_path / "flight, 1.mp4", [index / 30 for index in range(12)])
-    started = time.monotonic()
+    started = time.time()
     with reading(path) as (_, frames, _):
         wait_for(lambda: len(frames) > 12)
     stamps = [frame.stamp for frame in frames]

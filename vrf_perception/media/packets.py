@@ -78,7 +78,7 @@ class Coded(NamedTuple):
     decoder: PacketDecoder
     packet: Any  # None stands for one that is lost or damaged
     time: float | None  # see `PacketDecoder.decode`
-    stamp: Any = None  # of its arrival, on the caller's clock
+    stamp: Any = None  # of its arrival, on the caller's clock, if that is known
 
 
 class DecodingThread:

@@ -11,7 +11,7 @@ import numpy as np
 
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.media import gstreamer
-from vrf_perception.media.connections import SILENCE_SECONDS, is_recording, open_container
+from vrf_perception.media.connections import SILENCE_SECONDS, connect
 from vrf_perception.media.ffmpeg import captured_log, require_av
 from vrf_perception.media.packets import Coded, DecodingThread, PacketDecoder
 from vrf_perception.media.video import DEFAULT_FPS, BgrConverter
@@ -124,37 +124,39 @@ class Stream:
 
     def _read_packets(self) -> bool:
         """Reads one connection to its end. Returns whether it was a recording."""
-        with captured_log() as ffmpeg_log, open_container(self._source) as container:
+        with captured_log() as ffmpeg_log, connect(self._source, self._clock) as (container, arrival_of, recording):
             videos = container.streams.video
             video = container.streams.best("video") or (videos[0] if videos else None)
             if video is None or video.codec_context is None or container.format.name == "tty":  # tty draws text files
                 raise DataError("it has no video that FFmpeg can decode")
             self._decoder = decoder = PacketDecoder(video.codec_context)
             packets = _video_packets(container, video, ffmpeg_log)
-            if recording := is_recording(self._source, container):
+            if recording:
                 packets = self._paced(packets, video)
             fresh_at = 0 if recording else time.monotonic() + BACKLOG_SECONDS
             self.problem, self._decoded_at = CONNECTED, time.monotonic()
-            for packet in packets:
+            for packet, is_sound in packets:
                 if self._stopping.is_set():
                     break
                 if not recording and time.monotonic() - self._decoded_at > NO_PICTURE_SECONDS:
                     raise DataError(f"{decoder.loss or 'packets arrive'}, and no key frame has come")
-                stamp = self._clock() if time.monotonic() >= fresh_at else None
-                self._decoding.submit(Coded(decoder, packet, None if recording or not packet else packet.pts, stamp))
+                coded = Coded(
+                    decoder, packet if is_sound else None, None if recording else packet.pts, arrival_of(packet)
+                )
+                self._decoding.submit(coded if time.monotonic() >= fresh_at else coded._replace(stamp=None))
         return recording
 
-    def _paced(self, packets: Iterator[Any], video: Any) -> Iterator[Any]:
+    def _paced(self, packets: Iterator[tuple[Any, bool]], video: Any) -> Iterator[tuple[Any, bool]]:
         """Each packet at its own time. Where times are missing or jump, packets follow at the mean frame rate."""
         interval = 1 / float(video.average_rate or DEFAULT_FPS)
         due, previous = time.monotonic() - interval, None
-        for packet in packets:
-            ticks = packet.dts if packet else None
+        for packet, is_sound in packets:
+            ticks = packet.dts
             step = interval if ticks is None or previous is None else float((ticks - previous) * video.time_base)
             due = max(due + (step if 0 < step < SILENCE_SECONDS else interval), time.monotonic() - interval)
             previous = ticks
             self._stopping.wait(due - time.monotonic())
-            yield packet
+            yield packet, is_sound
 
     def _on_decoded(self, frame: Any, coded: Coded) -> None:
         """Where B-frames reorder pictures, the stamp of the completing packet keeps stamps in order."""
@@ -216,8 +218,8 @@ class NewestFrames:
         self._loss = cause
 
 
-def _video_packets(container: Any, video: Any, ffmpeg_log: list[tuple[int, str, str]]) -> Iterator[Any]:
-    """The video's packets, with None for each that may be damaged. The log is captured on this thread."""
+def _video_packets(container: Any, video: Any, ffmpeg_log: list[tuple[int, str, str]]) -> Iterator[tuple[Any, bool]]:
+    """The video's packets, and whether each is free of damage. The log is captured on this thread."""
     heard_at, suspects = time.monotonic(), 0
     # A loss while FFmpeg was opening the stream may be in any packet that it buffered then.
     trusted_at = heard_at + BACKLOG_SECONDS if _tells_of_loss(ffmpeg_log) else 0
@@ -227,7 +229,7 @@ def _video_packets(container: Any, video: Any, ffmpeg_log: list[tuple[int, str, 
             suspects = 2
         ffmpeg_log.clear()
         if packet.stream is video and packet.size:
-            yield None if suspects else packet
+            yield packet, not suspects
             heard_at, suspects = time.monotonic(), max(suspects - 1, 0)
         elif time.monotonic() - heard_at > SILENCE_SECONDS:
             raise DataError("its video has stopped")
