@@ -1,7 +1,6 @@
 """Cameras on the loopback: coded packets, senders over UDP, and a real RTSP server. Each picture shows its number."""
 
 import contextlib
-import io
 import itertools
 import json
 import socket
@@ -63,25 +62,22 @@ def free_port(kind=socket.SOCK_DGRAM):
         return probe.getsockname()[1]
 
 
-class _Datagrams(io.RawIOBase):
-    """Sends each write as a datagram, unless `drops(the picture's number, the datagram's place in it)`."""
+class Datagrams:
+    """A file for FFmpeg that calls `send` with each datagram that it writes."""
 
-    def __init__(self, sender, port, drops):
-        self._sender, self._port, self._drops = sender, port, drops
-        self.number = self.place = 0
-
-    def writable(self):
-        return True
+    def __init__(self, send):
+        self._send = send
 
     def write(self, data):
-        self.place += 1
-        if not self._drops(self.number, self.place):
-            self._sender.sendto(data, (HOST, self._port))
+        self._send(bytes(data))
         return len(data)
 
 
 class Camera(contextlib.AbstractContextManager):
     """Sends numbered pictures from 1 on, on a thread: to a UDP port in FFmpeg's format `form`, or to an RTSP URL.
+
+    Args:
+        drops: whether to lose a datagram, given its picture's number and its place in that picture.
 
     Attributes:
         sent: the `time.time()` at which each number was sent.
@@ -98,14 +94,19 @@ class Camera(contextlib.AbstractContextManager):
         self._thread.join()
 
     def _run(self, target, codec, form, size, fps, drops, options):
+        number, places = 0, itertools.count(1)
+
+        def send(data):
+            if not drops(number, next(places)):
+                sender.sendto(data, (HOST, target))
+
         with socket.socket(type=socket.SOCK_DGRAM) as sender:
             sender.bind((HOST, 0))
-            datagrams = _Datagrams(sender, target, drops)
             if isinstance(target, str):
                 container = av.open(target, "w", "rtsp", container_options={"rtsp_transport": "tcp"})
             else:
                 flags = {"flush_packets": "1", "packetsize": "1316", "rtpflags": "skip_rtcp"}
-                container = av.open(datagrams, "w", form, container_options=flags, buffer_size=1316)
+                container = av.open(Datagrams(send), "w", form, container_options=flags, buffer_size=1316)
             with container:
                 video = container.add_stream(ENCODERS[codec], fps, options)
                 video.width, video.height = size
@@ -117,7 +118,7 @@ class Camera(contextlib.AbstractContextManager):
                     if self._stop.wait(started + number / fps - time.monotonic()):
                         return
                     self.sent[number % 2**BITS] = time.time()
-                    datagrams.number, datagrams.place = number, 0
+                    places = itertools.count(1)
                     container.mux(packets)
 
 

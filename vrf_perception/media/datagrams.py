@@ -1,13 +1,15 @@
 """What a sender's UDP datagrams carry, and the stream of bytes that they make up."""
 
+import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from vrf_perception.errors import DataError
+from vrf_perception.media import rtp
 
-RTP_MPEG_TS = 33  # a payload type
+_RTP_MPEG_TS = 33  # a payload type
 _RTP_DYNAMIC = range(96, 128)  # the payload types that H.264 and H.265 use
 _TS_PACKET_BYTES = 188
 _MAX_DATAGRAMS_TO_RECOGNISE = 2000  # two seconds at 10 Mbit/s
@@ -15,22 +17,22 @@ _REMEMBERED_DATAGRAMS = 20_000  # more than FFmpeg reads ahead of the packet tha
 
 
 class DatagramFile:
-    """Datagrams as a file for FFmpeg, which remembers what `clock` read as each arrived.
+    """Datagrams as a file for FFmpeg, which remembers when each arrived.
 
     The file ends once FFmpeg has found no video packet in it for `timeout` seconds.
     """
 
-    def __init__(self, datagrams: Iterator[bytes], clock: Callable[[], Any], timeout: float) -> None:
-        self._datagrams, self._clock, self._timeout = datagrams, clock, timeout
+    def __init__(self, datagrams: Iterator[rtp.Datagram], timeout: float) -> None:
+        self._datagrams, self._timeout = datagrams, timeout
         self._packet_at = time.monotonic()
         self._unread, self._received_bytes = b"", 0
         self._arrivals: deque[tuple[int, Any]] = deque(maxlen=_REMEMBERED_DATAGRAMS)  # where each ends, and its stamp
 
     def read(self, size: int) -> bytes:
         if not self._unread and time.monotonic() - self._packet_at < self._timeout:
-            self._unread = next(filter(None, self._datagrams), b"")
+            self._unread, arrival = next((one for one in self._datagrams if one.data), (b"", None))
             self._received_bytes += len(self._unread)
-            self._arrivals.append((self._received_bytes, self._clock()))
+            self._arrivals.append((self._received_bytes, arrival))
         data, self._unread = self._unread[:size], self._unread[size:]
         return data
 
@@ -42,31 +44,30 @@ class DatagramFile:
         return self._arrivals[0][1]
 
 
-def recognise(datagrams: Iterator[bytes]) -> tuple[str, int | None]:
-    """FFmpeg's name for what the datagrams carry, and their RTP payload type if they are RTP."""
+def recognise(datagrams: Iterator[rtp.Datagram]) -> tuple[str, int | None, Iterator[rtp.Datagram]]:
+    """FFmpeg's name for what they carry, their RTP payload type if they are RTP, and all the datagrams again."""
+    sample, again = itertools.tee(datagrams)
+    return *_format_of(one.data for one in itertools.islice(sample, _MAX_DATAGRAMS_TO_RECOGNISE)), again
+
+
+def _format_of(datagrams: Iterator[bytes]) -> tuple[str, int | None]:
     previous = b""
-    for _, datagram in zip(range(_MAX_DATAGRAMS_TO_RECOGNISE), datagrams, strict=False):
+    for datagram in datagrams:
         # Two in a row are needed, since a piece of a bare stream may begin with any byte.
         pair, previous = (previous, datagram), datagram
         if all(one[::_TS_PACKET_BYTES].strip(b"G") == b"" and len(one) >= _TS_PACKET_BYTES for one in pair):
             return "mpegts", None
-        if all(len(one) > 12 and one[0] >> 6 == 2 for one in pair) and pair[0][8:12] == datagram[8:12]:  # one SSRC
+        if (
+            all(len(one) > rtp.HEADER_BYTES and one[0] >> 6 == 2 for one in pair) and pair[0][8:12] == datagram[8:12]
+        ):  # one SSRC
             payload_type = datagram[1] & 0x7F
-            if payload_type == RTP_MPEG_TS:
+            if payload_type == _RTP_MPEG_TS:
                 return "mpegts", payload_type
-            if payload_type in _RTP_DYNAMIC and (codec := _codec_of_unit(rtp_payload(datagram))):
+            if payload_type in _RTP_DYNAMIC and (codec := _codec_of_unit(rtp.payload(datagram))):
                 return codec, payload_type
         elif datagram.startswith((b"\0\0\1", b"\0\0\0\1")) and (codec := _codec_of_unit(datagram.lstrip(b"\0")[1:])):
             return codec, None
     raise DataError("its datagrams are neither MPEG-TS nor H.264 nor H.265, bare or in RTP")
-
-
-def rtp_payload(datagram: bytes) -> bytes:
-    """What follows the header of RFC 3550, with its list of sources and its extension."""
-    start = 12 + 4 * (datagram[0] & 0x0F)
-    if datagram[0] & 0x10:
-        start += 4 + 4 * int.from_bytes(datagram[start + 2 : start + 4], "big")
-    return datagram[start:]
 
 
 def _codec_of_unit(unit: bytes) -> str | None:

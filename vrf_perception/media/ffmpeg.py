@@ -25,6 +25,13 @@ def require_av() -> Any:
     raise ConfigError(f"video needs PyAV, which {found}: {how_to_install('av')}")
 
 
+def padded_packet(data: Any) -> Any:
+    """A PyAV packet with a copy of the bytes. One made from them directly lacks the padding that decoders read into."""
+    packet = require_av().Packet(len(data))
+    packet.update(data)
+    return packet
+
+
 def captured_log() -> AbstractContextManager[list[tuple[int, str, str]]]:
     """Collects the level, part and text of each warning and error that FFmpeg logs on this thread."""
     return _listening_log().Capture()

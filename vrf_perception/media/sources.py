@@ -35,7 +35,7 @@ class SourceFrame(NamedTuple):
 class FrameSource:
     """Reads one frame at a time, each while the one before is in use.
 
-    A URL, a V4L2 device or a GStreamer pipeline is live: it gives its newest frame each time, until `stop`.
+    A `str` with a URL, a V4L2 device or a GStreamer pipeline is live: it gives its newest frames until `stop`.
 
     Args:
         on_error: told of each image that is skipped, and of a video's lost frames. Without it, they raise.
@@ -47,7 +47,7 @@ class FrameSource:
 
     def __init__(self, path: str | os.PathLike[str], on_error: Callable[[DataError], None] | None = None) -> None:
         self.path, self._on_error = Path(path).expanduser(), on_error or _raise
-        self.is_live = self.is_video = is_live(os.fspath(path))
+        self.is_live = self.is_video = isinstance(path, str) and is_live(path)
         if self.is_live:
             self.path, self._newest = Path("stream"), NewestFrames(os.fspath(path))
             self.fps, self.count = DEFAULT_FPS, None
@@ -68,7 +68,8 @@ class FrameSource:
 
     def stop(self) -> None:
         """Ends a live source's frames. A signal handler or another thread may call it."""
-        self._newest.is_stopped = True
+        if self.is_live:
+            self._newest.is_stopped = True
 
     def _folder_images(self) -> list[Path]:
         images = list_images(self.path, self._on_error)

@@ -11,18 +11,17 @@ import numpy as np
 
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.media import gstreamer
-from vrf_perception.media.connections import SILENCE_SECONDS, connect
-from vrf_perception.media.ffmpeg import captured_log, require_av
+from vrf_perception.media.connections import connect
+from vrf_perception.media.ffmpeg import require_av
 from vrf_perception.media.packets import Coded, DecodingThread, PacketDecoder
-from vrf_perception.media.video import DEFAULT_FPS, BgrConverter
+from vrf_perception.media.video import BgrConverter
 from vrf_perception.settings.sources import HIDDEN, kind_of, redact
 
 log = logging.getLogger("vrf_perception")
 
 RETRY_SECONDS = 0.5  # between two attempts to connect
-BACKLOG_SECONDS = 0.1  # after connecting, in which frames are old ones that a server or FFmpeg had buffered
 NO_PICTURE_SECONDS = 4.0  # of packets without a picture, after which the sender may have changed its codec
-STOP_SECONDS = 0.3  # of waiting for a read to return; a longer one is left to time out by itself
+STOP_SECONDS = 0.1  # of waiting for a read to return; a longer one is left to time out by itself
 FIRST_FRAME_SECONDS = 15.0  # after which `NewestFrames` gives up: connecting, and a long wait for a key frame
 CONNECTING, CONNECTED = "connecting", "connected, and waiting for a key frame"
 _STARTING = "the pipeline has given no frame: check its elements with gst-launch-1.0"
@@ -31,7 +30,7 @@ _HINTS = {  # by PyAV's class of error
     "ConnectionRefusedError": "the connection is refused: check the port, and that the camera has started",
     "HTTPUnauthorizedError": "the user name or password is refused; in a URL, write @ / ? # as %40 %2F %3F %23",
     "HTTPNotFoundError": "the server has no stream at that path",
-    "InvalidDataError": "it is not a video that FFmpeg can read",
+    "InvalidDataError": "it gives no answer, or no video that FFmpeg can read",
 }
 
 
@@ -94,7 +93,7 @@ class Stream:
         return self.problem or (f"{loss}; waiting for a key frame" if loss else "it has stalled")
 
     def stop(self) -> None:
-        """Returns once no more callbacks will be made."""
+        """Returns once no more callbacks will be made. The connection closes at its next packet or its timeout."""
         with self._delivering:
             self._stopping.set()
         self._decoding.stop()
@@ -124,39 +123,16 @@ class Stream:
 
     def _read_packets(self) -> bool:
         """Reads one connection to its end. Returns whether it was a recording."""
-        with captured_log() as ffmpeg_log, connect(self._source, self._clock) as (container, arrival_of, recording):
-            videos = container.streams.video
-            video = container.streams.best("video") or (videos[0] if videos else None)
-            if video is None or video.codec_context is None or container.format.name == "tty":  # tty draws text files
-                raise DataError("it has no video that FFmpeg can decode")
-            self._decoder = decoder = PacketDecoder(video.codec_context)
-            packets = _video_packets(container, video, ffmpeg_log)
-            if recording:
-                packets = self._paced(packets, video)
-            fresh_at = 0 if recording else time.monotonic() + BACKLOG_SECONDS
+        with connect(self._source, self._clock) as connection:
+            self._decoder = decoder = PacketDecoder(connection.context)
             self.problem, self._decoded_at = CONNECTED, time.monotonic()
-            for packet, is_sound in packets:
+            for received in connection.packets:
                 if self._stopping.is_set():
                     break
-                if not recording and time.monotonic() - self._decoded_at > NO_PICTURE_SECONDS:
+                if not connection.is_recording and time.monotonic() - self._decoded_at > NO_PICTURE_SECONDS:
                     raise DataError(f"{decoder.loss or 'packets arrive'}, and no key frame has come")
-                coded = Coded(
-                    decoder, packet if is_sound else None, None if recording else packet.pts, arrival_of(packet)
-                )
-                self._decoding.submit(coded if time.monotonic() >= fresh_at else coded._replace(stamp=None))
-        return recording
-
-    def _paced(self, packets: Iterator[tuple[Any, bool]], video: Any) -> Iterator[tuple[Any, bool]]:
-        """Each packet at its own time. Where times are missing or jump, packets follow at the mean frame rate."""
-        interval = 1 / float(video.average_rate or DEFAULT_FPS)
-        due, previous = time.monotonic() - interval, None
-        for packet, is_sound in packets:
-            ticks = packet.dts
-            step = interval if ticks is None or previous is None else float((ticks - previous) * video.time_base)
-            due = max(due + (step if 0 < step < SILENCE_SECONDS else interval), time.monotonic() - interval)
-            previous = ticks
-            self._stopping.wait(due - time.monotonic())
-            yield packet, is_sound
+                self._decoding.submit(Coded(decoder, *received))
+        return connection.is_recording
 
     def _on_decoded(self, frame: Any, coded: Coded) -> None:
         """Where B-frames reorder pictures, the stamp of the completing packet keeps stamps in order."""
@@ -216,27 +192,6 @@ class NewestFrames:
         if cause != self._loss:
             log.warning("%s: %s", self.name, cause)
         self._loss = cause
-
-
-def _video_packets(container: Any, video: Any, ffmpeg_log: list[tuple[int, str, str]]) -> Iterator[tuple[Any, bool]]:
-    """The video's packets, and whether each is free of damage. The log is captured on this thread."""
-    heard_at, suspects = time.monotonic(), 0
-    # A loss while FFmpeg was opening the stream may be in any packet that it buffered then.
-    trusted_at = heard_at + BACKLOG_SECONDS if _tells_of_loss(ffmpeg_log) else 0
-    for packet in container.demux():
-        # FFmpeg ends a packet only on seeing the next, so the damage may be in either.
-        if packet.is_corrupt or _tells_of_loss(ffmpeg_log) or time.monotonic() < trusted_at:
-            suspects = 2
-        ffmpeg_log.clear()
-        if packet.stream is video and packet.size:
-            yield packet, not suspects
-            heard_at, suspects = time.monotonic(), max(suspects - 1, 0)
-        elif time.monotonic() - heard_at > SILENCE_SECONDS:
-            raise DataError("its video has stopped")
-
-
-def _tells_of_loss(ffmpeg_log: list[tuple[int, str, str]]) -> bool:
-    return any(text.startswith("RTP: missed") for _, _, text in ffmpeg_log)
 
 
 def _explain(error: Exception) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from std_msgs.msg import Header
 
 from vrf_perception.errors import ConfigError, DataError
-from vrf_perception.media.ffmpeg import require_av
+from vrf_perception.media.ffmpeg import padded_packet, require_av
 from vrf_perception.media.packets import Coded, DecodingThread, PacketDecoder, codec_named
 from vrf_perception.media.video import BgrConverter
 from vrf_perception.ros.messages import nanoseconds
@@ -60,8 +60,7 @@ class VideoTopic:
             self._on_frame(VideoFrame(header, functools.partial(_refuse, str(error))))
             return
         if len(message.data):  # an empty packet would tell the decoder that the stream has ended
-            packet = require_av().Packet(len(message.data))  # made by size, it has the padding that decoders read into
-            packet.update(message.data)
+            packet = padded_packet(message.data)
             packet.pts = number = next(self._numbers)
             self._headers[number] = header
             self._headers.pop(number - _REMEMBERED_HEADERS, None)
