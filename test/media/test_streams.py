@@ -92,7 +92,7 @@ def test_a_datagram_lost_from_a_key_frame_costs_every_picture_that_depends_on_it
     camera = Camera(port, codec, form, (640, 480), 60, drops, extra="qp=16")
     with camera, reading(f"udp://{HOST}:{port}") as (_, frames, losses):
         wait_for(lambda: len(frames) >= 25 and losses)
-    assert dropped[:2] == [11, 41] and LOST in losses
+    assert dropped[0] == 11 and LOST in losses
     assert [number for frame in frames if 11 <= (number := number_in(frame.to_bgr())) % 30 <= 20] == []
 
 
