@@ -14,20 +14,21 @@ import numpy as np
 
 HOST = "127.0.0.1"
 ENCODERS = {"h264": "libx264", "hevc": "libx265"}
-BITS, BAR = 10, 16  # a number is drawn as bars along the top, each this many pixels wide
+BITS, BAR = 10, 16  # a number is drawn as a row of boxes, this many pixels apart
 
 
 def numbered(number, size=(160, 96)):
     """A dim moving texture, on which a wrong reference picture shows, and a white box for each set bit of `number`."""
     texture = np.random.default_rng(0).integers(0, 12, (size[1] // 4, size[0] // 4, 3), np.uint8)
     bgr = np.roll(texture.repeat(4, 0).repeat(4, 1), number, 1)
+    bgr[:16, :16] = 12  # far from any colour that the blob detector takes for an order
     for bit in range(BITS):
-        bgr[4:10, BAR * bit + 2 : BAR * bit + 14] = 255 * (number >> bit & 1)
+        bgr[20:26, BAR * bit + 2 : BAR * bit + 14] = 255 * (number >> bit & 1)
     return bgr
 
 
 def number_in(bgr):
-    return sum(1 << bit for bit in range(BITS) if bgr[7, BAR * bit + 8, 1] > 128)
+    return sum(1 << bit for bit in range(BITS) if bgr[23, BAR * bit + 8, 1] > 128)
 
 
 def number_found(detections):
