@@ -57,9 +57,7 @@ def _format_of(datagrams: Iterator[bytes]) -> tuple[str, int | None]:
         pair, previous = (previous, datagram), datagram
         if all(one[::_TS_PACKET_BYTES].strip(b"G") == b"" and len(one) >= _TS_PACKET_BYTES for one in pair):
             return "mpegts", None
-        if (
-            all(len(one) > rtp.HEADER_BYTES and one[0] >> 6 == 2 for one in pair) and pair[0][8:12] == datagram[8:12]
-        ):  # one SSRC
+        if all(map(rtp.is_rtp, pair)) and pair[0][rtp.SENDER] == datagram[rtp.SENDER]:
             payload_type = datagram[1] & 0x7F
             if payload_type == _RTP_MPEG_TS:
                 return "mpegts", payload_type

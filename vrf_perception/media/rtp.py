@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 HEADER_BYTES = 12
+SENDER = slice(8, 12)  # the header's SSRC, which a sender picks at random when it starts
 REORDERING = 16  # datagrams that may overtake one before it counts as lost
 _SEQUENCE_NUMBERS = 1 << 16
 _MAX_LATENESS = 100  # datagrams; RFC 3550 takes a number that is farther behind for a sender's restart
@@ -43,6 +44,10 @@ class Picture(NamedTuple):
     arrival: Any = None  # of its first datagram
 
 
+def is_rtp(datagram: bytes) -> bool:
+    return len(datagram) > HEADER_BYTES and datagram[0] >> 6 == 2  # the version
+
+
 def payload(datagram: bytes) -> bytes:
     """What lies between the header of RFC 3550, with its list of sources and its extension, and the padding."""
     start = HEADER_BYTES + 4 * (datagram[0] & 0x0F)
@@ -56,10 +61,10 @@ def of_type(datagrams: Iterator[Datagram], payload_type: int, timeout: float) ->
     sender, heard_at = None, time.monotonic()
     for datagram in datagrams:
         data = datagram.data
-        if len(data) > HEADER_BYTES and data[0] >> 6 == 2 and data[1] & 0x7F == payload_type:
-            if sender not in (None, data[8:12]):
+        if is_rtp(data) and data[1] & 0x7F == payload_type:
+            if sender not in (None, data[SENDER]):
                 return
-            sender, heard_at = data[8:12], time.monotonic()
+            sender, heard_at = data[SENDER], time.monotonic()
             yield datagram
         elif time.monotonic() - heard_at > timeout:
             return
