@@ -61,3 +61,13 @@ def test_running_out_of_memory_is_one_line_and_the_retry_works(tmp_path, capsys,
     assert capsys.readouterr().err == "vrf export: out of memory: lower --batch or --resolution\n"
     assert not list(tmp_path.iterdir())
     assert main(command) == 0
+
+
+@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
+def test_an_int8_file_for_a_cpu_runtime_has_unsigned_activations(runtime, tmp_path):
+    options = ["--model", "mfa_yolo_n", "--resolution", "64", "--precision", "int8", "--runtime", runtime]
+    path = tmp_path / "model.onnx"
+    assert main(["export", str(path), *options]) == 0
+    graph = onnx.load(path).graph
+    types = {tensor.name: tensor.data_type for tensor in graph.initializer}
+    assert {types[node.input[2]] for node in graph.node if node.op_type == "QuantizeLinear"} == {onnx.TensorProto.UINT8}

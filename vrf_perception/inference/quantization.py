@@ -18,7 +18,7 @@ from onnx import NodeProto, TensorProto
 
 from vrf_perception.networks.checkpoint import Int8Range, Int8Ranges
 
-DTYPES = {TensorProto.FLOAT: torch.float32, TensorProto.FLOAT16: torch.float16, TensorProto.BFLOAT16: torch.bfloat16}
+TO_TORCH = {TensorProto.FLOAT: torch.float32, TensorProto.FLOAT16: torch.float16, TensorProto.BFLOAT16: torch.bfloat16}
 SMALLEST_SCALE = 1e-9  # for a tensor or channel that is all zeros
 SILU_LOW = -0.2785  # the least value of x * sigmoid(x)
 MOVES = ("Concat", "Split", "Slice", "Resize")  # of feature maps
@@ -250,7 +250,7 @@ class _Quantizer:
 
     def _values(self, name: str) -> np.ndarray:
         tensor = self.constants[name]  # read through torch, since NumPy has no bf16
-        values = torch.frombuffer(bytearray(tensor.raw_data), dtype=DTYPES[tensor.data_type])
+        values = torch.frombuffer(bytearray(tensor.raw_data), dtype=TO_TORCH[tensor.data_type])
         return values.float().numpy().reshape(tensor.dims)
 
     def _constant(self, value: Any) -> str:

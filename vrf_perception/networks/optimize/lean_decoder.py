@@ -28,7 +28,7 @@ from vrf_perception.networks.optimize.sampling import (
 )
 
 
-class Grid(NamedTuple):
+class DecoderGrid(NamedTuple):
     """A box is [2, 2] here: its centre, then the logarithm of its size."""
 
     anchors: Tensor  # [A, 4]: each cell's first box
@@ -40,7 +40,7 @@ class Grid(NamedTuple):
     steps: Tensor  # 0.0 and 1.0
 
 
-def build_grid(shapes: Shapes, batch: int, device: torch.device) -> Grid:
+def build_grid(shapes: Shapes, batch: int, device: torch.device) -> DecoderGrid:
     centres, strides = anchors(shapes, device)
     octaves, steps = torch.arange(16, device=device) / 15, torch.arange(2.0, device=device)
     per_cell = torch.arange(LAYERS * HEADS, dtype=torch.int32, device=device).view(LAYERS, 1, 1, HEADS, 1)
@@ -48,7 +48,7 @@ def build_grid(shapes: Shapes, batch: int, device: torch.device) -> Grid:
     counts, repeats = [height * width for height, width in shapes], [POINTS] * len(shapes)
     first_cells = per_level([(sum(counts[:i]),) for i in range(len(shapes))], repeats, torch.int32, device)[:, 0]
     levels = [(stride, width - 1, height - 1) for stride, (height, width) in zip(STRIDES, shapes, strict=True)]
-    return Grid(
+    return DecoderGrid(
         torch.cat((centres, (2 * strides).log().expand(-1, 2)), 1),
         images.view(-1, 1) * sum(counts),
         per_level(levels, repeats, torch.float32, device),

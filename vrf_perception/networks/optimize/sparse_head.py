@@ -36,7 +36,7 @@ LATTICE_RANGE = 120, 400  # cells on a level, roughly
 ALWAYS = 1e4  # a bonus that ranks a cell above any logit
 
 
-class Grid(NamedTuple):
+class HeadGrid(NamedTuple):
     cells: Tensor  # [A, 9]: centre x, y and stride in pixels; last column and row; lattice spacing; level, one-hot
     first_cells: Tensor  # [A], int32: the first cell of each cell's level
     images: Tensor  # [B, 1], int32: each image's first row in a table of cells
@@ -55,14 +55,14 @@ def lattice_spacing(height: int, width: int) -> int:
     return next(spacing for spacing in itertools.count(least) if math.gcd(spacing, width) == 1)
 
 
-def build_grid(shapes: Shapes, batch: int, device: torch.device) -> Grid:
+def build_grid(shapes: Shapes, batch: int, device: torch.device) -> HeadGrid:
     counts, spacings = [height * width for height, width in shapes], [lattice_spacing(*shape) for shape in shapes]
     lattices = list(zip(counts, spacings, strict=True))
     best = max(int(BEST_SHARE * sum(counts)), FEWEST_BEST)
     levels = range(len(shapes))
     facts = [(shapes[i][1] - 1, shapes[i][0] - 1, spacings[i], *(i == j for j in levels)) for i in levels]
     steps = torch.arange(2.0, device=device)
-    return Grid(
+    return HeadGrid(
         torch.cat((*anchors(shapes, device), per_level(facts, counts, torch.float32, device)), 1),
         per_level([(sum(counts[:i]),) for i in levels], counts, torch.int32, device)[:, 0],
         torch.arange(batch, dtype=torch.int32, device=device)[:, None] * sum(counts),
