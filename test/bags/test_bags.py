@@ -189,7 +189,8 @@ def test_recorded_detections_are_scored_without_a_node(tmp_path, capsys, togethe
     labels = {"class_map": [{"class_id": index, "class_name": name} for index, name in enumerate(CLASSES)]}
     rows.append(("/cam/label_info", messages.LABEL_INFO, stamps[0], serialized(messages.LABEL_INFO, labels)))
     for stamp in stamps[:2]:
-        for topic, found in (("/cam/detections", detection(10, "3")), ("/cam/tracks", detection(10, "3", track="x"))):
+        for topic, track in (("/cam/detections", ""), ("/cam/tracks", "x"), ("/cam/live_tracks", "x")):
+            found = detection(10, "3", track=track)
             array = serialized(messages.DETECTIONS, {"header": messages.header(stamp, ""), "detections": [found]})
             rows.append((topic, messages.DETECTIONS, stamp + 25_000_000, array))
     command = [
@@ -204,6 +205,7 @@ def test_recorded_detections_are_scored_without_a_node(tmp_path, capsys, togethe
     figures = json.loads(capsys.readouterr().out)
     assert (figures["coco"]["AP"], figures["tracking"]["MOTA"], figures["replay"]["dropped"]) == (50, 50, 1)
     assert figures["replay"].get("latency_ms", {}).get("p50") == (pytest.approx(25, abs=0.01) if together else None)
+    assert figures.get("live_tracks", {}).get("in_time") == (2 if together else None)
     assert "data:image/jpeg" in (tmp_path / "r.html").read_text()
 
 

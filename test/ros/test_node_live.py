@@ -8,6 +8,7 @@ import blob_node
 import numpy as np
 import pytest
 from blob_node import HANG, SLOW
+from cameras import HOST, Camera, free_port
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
 from node_probes import PATIENCE
@@ -116,6 +117,15 @@ def test_once_nobody_subscribes_only_the_detectors_frames_are_decoded(cameras):
     while viewer.camera.receive().timing.header.frame_id != last:
         answered += 1
     assert cameras.process.output[printed:].count("decoded") == answered < 20
+
+
+def test_the_frames_of_a_stream_get_live_tracks():
+    port = free_port()
+    with Camera(port), node(source=f"udp://{HOST}:{port}") as peer:
+        viewer = Viewer(peer)
+        peer.wait_for(lambda: sum(len(parse_boxes(data).ids) > 0 for data in viewer.live) > 5, "boxes", PATIENCE)
+    stamps = list(map(stamp_of, viewer.live))
+    assert stamps == sorted(set(stamps))
 
 
 def test_without_tracking_it_carries_detections_stops_while_inactive_and_does_not_hide_a_hung_detector():

@@ -66,6 +66,8 @@ def main(**node_options: Any) -> int:
     stop = _Exit()
     stop.watch()  # before the slow imports
     transport.prepare_process()
+    # OpenCV's workers spin between short calls, which doubles the CPU time that live_tracks takes.
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
 
     try:
         import rclpy

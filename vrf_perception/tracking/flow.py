@@ -29,9 +29,7 @@ OUTLINE_WINDOW = 24  # pixels; the window for such a box, which takes in its out
 PATCH = 8  # samples along each side of a box, by which it is recognised; they lie at least a pixel apart
 MARGIN = 1.3  # the samples span this many sides of the box, so that a plain object has its outline among them
 LEAST_CORRELATION = 0.65  # of a box's samples with those of its last step; below it, the object has gone
-LEAST_LASTING_CORRELATION = (
-    0.25  # with those of its detection: a walker's legs stay above it, and a slow cover does not
-)
+LEAST_LASTING_CORRELATION = 0.25  # with those of its detection; a walker stays above it, and a slow cover does not
 FLOW_ADVANTAGE = 0.05  # correlation by which the prediction must beat the flow, as the ground round a box favours it
 CHANCE = 0.15  # where a smaller share of the boxes is recognised, the scene has changed and those are look-alikes
 EDGE = 0.002  # share of the frame's long side; a detector's box that ends this near the edge is cut by it
@@ -135,7 +133,7 @@ class _Frame:
 
     def to_level(self, points: np.ndarray, level: int) -> np.ndarray:
         """[..., 2] as OpenCV counts, from the middle of the first pixel. Boxes count from its corner."""
-        return _pairs(points / (self.scale << level) - (0.5 + 0.5j))
+        return _pairs(points) / (self.scale << level) - 0.5
 
     def from_level(self, pairs: np.ndarray, level: int) -> np.ndarray:
         return (_points(pairs) + (0.5 + 0.5j)) * (self.scale << level)
@@ -157,7 +155,8 @@ class _Boxes:
         self._levels = np.log2(side / WINDOW).clip(0, LEVELS - 1).astype(int)
         spans = np.maximum(MARGIN * (found.xyxy[:, 2:] - found.xyxy[:, :2]), PATCH * frame.scale)
         self._samples = _points(spans[:, None] * (_grid(PATCH) - 0.5))  # [N, PATCH²] from each centre
-        self._templates = np.stack([self._patches(frame, self._centres)] * 2)  # as detected, and as last seen
+        self._first_seen = self._patches(frame, self._rows, self._centres)
+        self._last_seen = self._first_seen.copy()
 
     def move(self, frame: _Frame, motion: _Motion) -> None:
         """Moves each box by the flow or as predicted, whichever looks more like it, and drops it if neither does."""
@@ -165,21 +164,24 @@ class _Boxes:
         before = self._centres[rows]
         ground = motion.turn * before + motion.shift
         predicted = ground + motion.turn * self._velocities[rows] * frames
-        flowed = predicted.copy()
-        for level, group in self._by_level():
+        after = predicted.copy()
+        for level, group in self._by_level(rows):
             ends, texture = _flow(self.frame, frame, level, before[group], predicted[group], WINDOW, SEARCH_LEVELS)
-            flowed[group] = ends
+            after[group] = ends
             if len(plain := np.flatnonzero(group)[texture < PLAIN]):
-                flowed[plain], _ = _flow(self.frame, frame, level, before[plain], predicted[plain], OUTLINE_WINDOW, 1)
+                after[plain], _ = _flow(self.frame, frame, level, before[plain], predicted[plain], OUTLINE_WINDOW, 1)
         self.frame, self._turn = frame, self._turn * motion.turn
-        centres = np.stack([flowed, predicted])
-        patches = np.stack([self._patches(frame, each) for each in centres])
-        recent = _correlation(self._templates[1, rows], patches)
-        best = (recent[1] > recent[0] + FLOW_ADVANTAGE).astype(int), np.arange(len(rows))
-        self._centres[rows], self._templates[1, rows] = centres[best], patches[best]
-        self._velocities[rows] = (centres[best] - ground) / frames
-        lasting = _correlation(*self._templates[:, rows])
-        recognised = (recent[best] >= LEAST_CORRELATION) & (lasting >= LEAST_LASTING_CORRELATION)
+        patches = self._patches(frame, rows, after)
+        recent = _correlation(self._last_seen[rows], patches)
+        if len(doubtful := np.flatnonzero(recent + FLOW_ADVANTAGE < 1)):
+            others = self._patches(frame, rows[doubtful], predicted[doubtful])
+            correlation = _correlation(self._last_seen[rows[doubtful]], others)
+            better = correlation > recent[doubtful] + FLOW_ADVANTAGE
+            kept = doubtful[better]
+            after[kept], patches[kept], recent[kept] = predicted[kept], others[better], correlation[better]
+        self._centres[rows], self._velocities[rows], self._last_seen[rows] = after, (after - ground) / frames, patches
+        lasting = _correlation(self._first_seen[rows], patches)
+        recognised = (recent >= LEAST_CORRELATION) & (lasting >= LEAST_LASTING_CORRELATION)
         self._rows = rows[recognised & (recognised.sum() >= CHANCE * len(rows))]
 
     def detections(self) -> Detections:
@@ -192,15 +194,15 @@ class _Boxes:
         in_view = box_area(xyxy) > LEAST_IN_VIEW * abs(self._turn) ** 2 * box_area(self._found.xyxy[self._rows])
         return replace(self._found[self._rows[in_view]], xyxy=xyxy[in_view])
 
-    def _by_level(self) -> Iterator[tuple[int, np.ndarray]]:
-        levels = self._levels[self._rows]
+    def _by_level(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        levels = self._levels[rows]
         return ((level, levels == level) for level in set(levels.tolist()))
 
-    def _patches(self, frame: _Frame, centres: np.ndarray) -> np.ndarray:
+    def _patches(self, frame: _Frame, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
         """[rows, PATCH²] the brightness round the centres, turned and zoomed with the camera; NaN outside the frame."""
-        points = centres[:, None] + self._turn * self._samples[self._rows]
+        points = centres[:, None] + self._turn * self._samples[rows]
         patches = np.empty(points.shape, np.float32)
-        for level, group in self._by_level():
+        for level, group in self._by_level(rows):
             where = frame.to_level(points[group], level)
             patches[group] = cv2.remap(frame.pyramid[level], where, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
         x, y, (width, height) = points.real, points.imag, frame.size

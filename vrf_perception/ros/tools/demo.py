@@ -23,8 +23,8 @@ from vrf_perception.simulation.picture import FlightPicture
 from vrf_perception.simulation.scoring import FlightScore, cars_found, spread
 
 FOLDER = Path("demo")
-CAPTION = "in real time: live_tracks in colour, the newest detections in white"
-WHITE = (255, 255, 255)
+CAPTION = "in real time: live_tracks in colour, the newest detections in grey"
+GREY = (210, 210, 210)
 
 Report = list[tuple[str, str]]
 logger = logging.getLogger("vrf_perception")
@@ -67,19 +67,17 @@ def _fly(client: CameraClient, flight: Flight, write: Callable[[np.ndarray], Non
     logger.info("flying in real time, and then frame by frame")
     views = player.play_in_real_time()
     score, live_cars, newest_cars = FlightScore(), 0, 0
-    for view, (frame, result, targets) in zip(
-        views, tqdm(player, total=len(flight), unit="frame", disable=None), strict=True
-    ):
+    lockstep = tqdm(player, total=len(flight), unit="frame", disable=None)
+    for view, (frame, result, targets) in zip(views, lockstep, strict=True):
         score.add(frame, result.detections, result.tracks, targets)
         latencies.append(result.latency_ms)
         live_cars += cars_found(frame, view.live) if view.live is not None and view.in_time else 0
         newest_cars += cars_found(frame, view.newest)
-        canvas = picture.draw(frame, result.tracks if view.live is None else view.live, targets, client.class_names)
         if view.live is not None:
-            draw_boxes(canvas, view.newest.xyxy, WHITE)
-            canvas[:26, : flight.width] //= 3
-            cv2.putText(canvas, CAPTION, (8, 18), FONT, 0.5, WHITE, 1, cv2.LINE_AA)
-        write(canvas)
+            draw_boxes(frame.bgr, view.newest.xyxy, GREY)
+            frame.bgr[:26] //= 3
+            cv2.putText(frame.bgr, CAPTION, (8, 18), FONT, 0.5, GREY, 1, cv2.LINE_AA)
+        write(picture.draw(frame, result.tracks if view.live is None else view.live, targets, client.class_names))
     scene = f"{len(flight)} rendered frames from {flight.altitude:g} m, the camera {flight.tilt:g}° from straight down"
     live, newest = (f"{cars / max(score.cars, 1):.1%}" for cars in (live_cars, newest_cars))
     real_time = f"at {flight.fps:g} frames/s, live_tracks is on {live} of the cars, the newest detections on {newest}"
