@@ -43,12 +43,18 @@ def random_faults(random):
     return faults
 
 
-def fly(seed):
-    """Yields each frame's faults, its truth in the estimator's current frame, and its targets or None."""
+def fly(seed, given):
+    """Yields each frame's faults, its truth in the estimator's current frame, and its targets or None.
+
+    Unless the ground is `given`, it is lower than take-off and slopes, and the pipeline must find it in the pictures.
+    """
     random = np.random.default_rng(seed)
-    flight, detector = Flight(FRAMES, tilt=random.choice([0, 30, 45]), seed=seed), TruthDetector()
+    scene = {} if given else {"ground_height": -20, "slope": (0.05, 0.05), "width": 640, "height": 360}
+    flight, detector = Flight(FRAMES, tilt=random.choice([0, 30, 45]), seed=seed, **scene), TruthDetector()
     mount = (*flight.body_from_camera[:3, 3], 0, 90 - flight.tilt, 0)
-    settings = Settings(geolocation=True, camera_mount=mount, track_with_image=False, ground_height=0)
+    settings = Settings(
+        geolocation=True, camera_mount=mount, track_with_image=False, ground_height=0 if given else None
+    )
     pipeline, stamps = Pipeline(settings, SharedDetector(settings, lambda **_: detector)), MissingStamps()
     rig = CameraRig(Vehicle(settings))
     rig.calibration = Camera(flight.camera_matrix, flight.width, flight.height)
@@ -74,13 +80,13 @@ def fly(seed):
         if "frozen" not in faults:
             stamp = START + frame.stamp - (0.101 + 0.6 * faults["late"] if "late" in faults else 0)
         sent = 0.0 if "missing" in faults else stamp + (random.choice([-5, 3, 1e6]) if "stray" in faults else 0)
-        noise = random.normal(0, 0.5, frame.truth.xyxy.shape)
+        noise = random.normal(0, flight.width / 2560, frame.truth.xyxy.shape)
         detector.found = Detections(frame.truth.xyxy + noise, 0.9 * frame.truth.scores)
         try:
             viewpoint = rig.viewpoint(sent, arrival=arrival)
         except CannotLocate:
             viewpoint = None
-        result = pipeline(BLANK, stamps.fill(sent, arrival), viewpoint)
+        result = pipeline(BLANK if given else frame.bgr, stamps.fill(sent, arrival), viewpoint)
         turn, shift = reported[:3, :3], reported[:3, 3]
         yield faults, frame.truth, frame.positions @ turn.T + shift, frame.velocities @ turn.T, result.targets
 
@@ -91,10 +97,12 @@ def sigmas(errors, covariances):
     return np.sqrt((errors * np.linalg.solve(covariances[:, :2, :2], errors)).sum((1, 2)))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("VRF_FLIGHTS", 8))))
-def test_nothing_is_five_sigma_wrong_and_targets_return_within_two_seconds(seed):
+@pytest.mark.parametrize(
+    ("seed", "given"), [(seed, seed % 5 < 4) for seed in range(int(os.environ.get("VRF_FLIGHTS", 10)))]
+)
+def test_nothing_is_five_sigma_wrong_and_targets_return_within_two_seconds(seed, given):
     clean_frames = checked = 0
-    for index, (faults, truth, positions, velocities, targets) in enumerate(fly(seed)):
+    for index, (faults, truth, positions, velocities, targets) in enumerate(fly(seed, given)):
         clean_frames = 0 if faults else clean_frames + 1
         if clean_frames >= 20:
             assert targets is not None and len(targets) > 0.7 * len(truth), index

@@ -33,6 +33,9 @@ class Hits(NamedTuple):
     stds: np.ndarray  # [N] of that z, beyond what level ground would give
     slopes: np.ndarray  # [N, 2] the rise for each metre east and north
 
+    def of(self, rows: np.ndarray | slice) -> Hits:
+        return Hits(*(column[rows] for column in self))
+
     def where(self, chosen: np.ndarray, others: Hits) -> Hits:
         """These hits in the `chosen` rows, and `others` in the rest."""
         return Hits(*(np.where(chosen, own.T, other.T).T for own, other in zip(self, others, strict=True)))
@@ -74,8 +77,12 @@ class Ground:
             return "terrain"
         return "measured" if self.measured else "assumed" if self.assumed else "given"
 
-    def level_hits(self, count: int) -> Hits:
-        return Hits(np.full(count, float(self.height)), np.full(count, float(self.std)), np.zeros((count, 2)))
+    def level_hits(self, rays: Rays) -> Hits:
+        """An assumed height holds less well for objects that are far from the camera."""
+        east, north, up = rays.directions.T
+        reach = np.abs((rays.origin[2] - self.height) * np.hypot(east, north) / up)
+        stds = np.sqrt(self.std**2 + self.assumed * RELIEF * reach)
+        return Hits(np.full(len(stds), float(self.height)), stds, np.zeros((len(stds), 2)))
 
 
 def given_std(settings: Settings) -> float:

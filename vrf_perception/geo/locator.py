@@ -6,7 +6,7 @@ Each object has its own g, from a terrain, from parallax or from a level plane.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from vrf_perception.geo.camera import Camera
 from vrf_perception.geo.geodesy import Anchor
 from vrf_perception.geo.ground import Ground, Hits, Rays
 from vrf_perception.geo.history import MAX_DISTANCE
+from vrf_perception.geo.parallax import Parallax
 from vrf_perception.geo.pose import CannotLocate, Pose, cross_matrix
 from vrf_perception.geo.velocity import Sightings, VelocityFilter
 from vrf_perception.settings import ROWS
@@ -33,6 +34,9 @@ PIXEL_ERROR = 0.5  # px, which even the smallest box has
 PREDICTED_BOX_ERROR = 0.2  # as a share of the side, for a box that the tracker predicted
 CUT_BOX_ERROR = 0.5  # as a share of the longer side, where the frame's edge hides part of the object
 EDGE = 0.004  # a box this near the frame's edge, as a share of the frame's longer side, is taken to be cut
+# Parallax overrules a terrain where either of these holds. Take-off from a roof, for one, ties a terrain too high.
+CONTRADICTION = 3.0  # they differ by this many standard deviations
+TERRAIN_PREFERENCE = 2.0  # parallax is this many times as sure
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +51,7 @@ class Targets:
     sizes: np.ndarray  # [N, 3] a square footprint from the box's longer side, and the class's usual height
     geodetic: np.ndarray | None = None  # [N, 3] latitude, longitude and altitude, if there is a fix
     unplaced: int = 0  # how many of the frame's tracks have no position, and so no row
-    ground: Ground = field(default_factory=Ground)  # the level plane that best stands for the ground in view
+    ground: Ground = field(default_factory=Ground)  # its height and doubt in the middle of the objects
 
     def __len__(self) -> int:
         return len(self.tracks)
@@ -65,7 +69,7 @@ class Locator:
     def __init__(self, class_names: Sequence[str], min_depression: float = 10.0) -> None:
         self._heights = np.array([HEIGHTS.get(name.lower(), UNKNOWN_HEIGHT) for name in class_names])
         self._min_depression = np.radians(ROWS["min_depression"].parse(min_depression))
-        self._velocities, self._resets = VelocityFilter(), 0
+        self._velocities, self._parallax, self._resets = VelocityFilter(), Parallax(), 0
 
     def locate(
         self,
@@ -78,17 +82,26 @@ class Locator:
         on_time: bool = True,
         bgr: np.ndarray | None = None,
     ) -> Targets:
-        """Takes the parts of a `Viewpoint`. Objects too near the horizon are left out; velocities need `track_id`."""
+        """Takes the parts of a `Viewpoint`. Objects too near the horizon are left out; velocities need `track_id`.
+
+        Args:
+            bgr: the frame, in whose parallax an `assumed` ground is measured. That too needs `track_id`, as in a video.
+        """
         if not (
             np.abs(pose.position).max() < MAX_DISTANCE and np.isfinite(pose.rotation.sum() + pose.covariance.sum())
         ):
             raise CannotLocate("the pose is not finite, or is impossibly far from the origin")
+        xyxy, named = tracks.xyxy.astype(float), tracks.track_id is not None
+        self._parallax.follow(pose)
+        if ground.assumed:
+            if bgr is not None and named and on_time:
+                self._parallax.observe(bgr, xyxy, stamp, camera, pose, ground)
+            ground = self._parallax.level(ground)
         if ground.terrain is None and not pose.position[2] > ground.height:
             raise CannotLocate(f"the camera (z = {pose.position[2]:.1f}) is not above the ground ({ground.height:.1f})")
         if pose.resets != self._resets:
             self._velocities.restart()
             self._resets = pose.resets
-        xyxy = tracks.xyxy.astype(float)
         middles = (xyxy[:, :2] + xyxy[:, 2:]) / 2
         steps = np.array([[0, 0], [1, 0], [0, 1]])
         rays = camera.rays(middles[:, None] + steps).reshape(-1, 3, 3) @ pose.rotation.T
@@ -96,9 +109,9 @@ class Locator:
         tilt_error = np.sqrt(max(pose.covariance[3, 3], pose.covariance[4, 4]))
         steep = -rays[:, 0, 2] >= np.sin(min(max(self._min_depression, 4 * tilt_error), np.pi / 2))
         rows = np.flatnonzero(steep & np.isfinite(rays).all((1, 2)))
-        hits = self._cast(Rays(pose.position, rays[rows, 0], heights[rows] / 2, tilt_error), ground)
+        hits, in_view = self._cast(Rays(pose.position, rays[rows, 0], heights[rows] / 2, tilt_error), ground)
         drop = pose.position[2] - hits.heights - heights[rows] / 2
-        rows, hits, drop = rows[drop > 0], Hits(*(column[drop > 0] for column in hits)), drop[drop > 0]
+        rows, hits, drop = rows[drop > 0], hits.of(drop > 0), drop[drop > 0]
         unplaced = len(tracks) - len(rows)
         tracks, xyxy, rays, heights = tracks[rows], xyxy[rows], rays[rows], heights[rows]
 
@@ -114,7 +127,6 @@ class Locator:
         positions = pose.position + reach
         positions[:, 2] = hits.heights
 
-        named = tracks.track_id is not None
         ids = np.arange(len(tracks)) if tracks.track_id is None else tracks.track_id
         # A ranged ground moves with the altitude's error, so its changes are noise, not corrections.
         noise, lean = (by_pose + by_ground, 0 * ray[:, :2]) if ground.measured else (by_pose, ray[:, :2] / ray[:, 2:])
@@ -123,14 +135,24 @@ class Locator:
         footprint = ((xyxy[:, 2:] - xyxy[:, :2]) * np.linalg.norm(per_pixel, axis=1)).max(1)
         sizes = np.column_stack([footprint, footprint, heights])
         geodetic = None if anchor is None else anchor.to_geodetic(positions)
-        return Targets(tracks, positions, by_box + by_pose + by_ground, *motion, sizes, geodetic, unplaced, ground)
+        return Targets(tracks, positions, by_box + by_pose + by_ground, *motion, sizes, geodetic, unplaced, in_view)
 
-    def _cast(self, rays: Rays, ground: Ground) -> Hits:
-        hits = ground.level_hits(len(rays.lifts))
+    def _cast(self, rays: Rays, ground: Ground) -> tuple[Hits, Ground]:
+        """The best that is known of the ground under each object, and of the ground in the middle of them all."""
+        middle = rays.directions.sum(0) if len(rays.lifts) else np.array([0.0, 0.0, -1.0])
+        directions = np.vstack([rays.directions, middle / np.linalg.norm(middle)])
+        rays = rays._replace(directions=directions, lifts=np.append(rays.lifts, 0))
+        hits = level = ground.level_hits(rays)
+        summary, mapped = ground, np.zeros(len(directions), bool)
         if ground.terrain is not None:
-            mapped = ground.terrain.cast(rays)
-            hits = mapped.where(np.isfinite(mapped.heights), hits)
-        return hits
+            on_terrain = ground.terrain.cast(rays)
+            mapped = np.isfinite(on_terrain.heights)
+            hits, summary = on_terrain.where(mapped, hits), ground if mapped[-1] else replace(ground, terrain=None)
+        if ground.assumed and (seen := self._parallax.cast(rays, level.stds)) is not None:
+            contradicts = np.abs(seen.heights - hits.heights) > CONTRADICTION * np.hypot(seen.stds, hits.stds)
+            better = np.isfinite(seen.heights) & (~mapped | contradicts | (TERRAIN_PREFERENCE * seen.stds < hits.stds))
+            hits, summary = seen.where(better, hits), Ground(measured=True) if better[-1] else summary
+        return hits.of(slice(-1)), replace(summary, height=float(hits.heights[-1]), std=float(hits.stds[-1]))
 
 
 def _pixel_error(tracks: Detections, camera: Camera) -> tuple[np.ndarray, np.ndarray]:

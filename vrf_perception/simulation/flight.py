@@ -14,13 +14,14 @@ from vrf_perception.simulation.traffic import Traffic
 
 FIELD_OF_VIEW = np.radians(70)  # along the long side
 GROUND_SPEED = 6.0  # m/s
+MAX_SLOPE = 0.12  # along each axis; steeper ground would rise to the lowest flight
 _CIRCUIT_CENTRE, _CIRCUIT_RADIUS = np.array([15.0, 45.0]), 45.0
 _LEVEL_CAMERA = np.array([[0.0, 0.0, 1.0], [-1.0, 0.0, 0.0], [0.0, -1.0, 0.0]])  # optical axes in the body's
 
 
 @dataclass(frozen=True, eq=False)
 class FlightFrame:
-    """One moment of a flight. The world is east, north, up, with the ground at z = 0.
+    """One moment of a flight. The world is east, north, up.
 
     Attributes:
         stamp: seconds since the flight began.
@@ -51,10 +52,12 @@ class Flight:
     """A sequence of `FlightFrame`s from a drone that circles a town, swaying, with a camera fixed to its body.
 
     Args:
-        altitude: metres above the ground.
+        altitude: metres above the ground at the world's origin. The drone holds its z over a slope.
         tilt: degrees forward from straight down.
         seed: chooses the cars.
         out_and_back: after half of the frames, retrace the way.
+        ground_height: the ground's z at the world's origin: -20 for a take-off from 20 m above the street.
+        slope: the ground's rise for each metre east and north.
 
     Attributes:
         camera_matrix: [3, 3] the intrinsics, as CameraInfo's `k`. There is no distortion.
@@ -73,6 +76,8 @@ class Flight:
         tilt: float = 0.0,
         seed: int = 0,
         out_and_back: bool = False,
+        ground_height: float = 0.0,
+        slope: tuple[float, float] = (0.0, 0.0),
     ) -> None:
         self._frames = whole_within("frames", frames, (1, 1_000_000))
         self.fps = within("fps", fps, (0.1, 240))
@@ -85,6 +90,9 @@ class Flight:
         self.body_from_camera = _pose(_turn(1, np.radians(90 - self.tilt)) @ _LEVEL_CAMERA, np.array([0.1, 0, -0.1]))
         self._traffic = Traffic(seed)
         self._turn_back = (self._frames - 1) / self.fps / 2 if out_and_back else np.inf
+        self._world_from_town = np.eye(4)  # the town is level, and a shear puts it on the slope
+        self._world_from_town[2, :2] = [within("slope", rise, (-MAX_SLOPE, MAX_SLOPE)) for rise in slope]
+        self._world_from_town[2, 3] = self.ground_height = within("ground_height", ground_height, (-1000, 1000))
 
     def __len__(self) -> int:
         return self._frames
@@ -96,7 +104,7 @@ class Flight:
         stamp = range(len(self))[index] / self.fps
         world_from_body = self.body_pose(stamp)
         world_from_camera = world_from_body @ self.body_from_camera
-        projection = self.camera_matrix @ np.linalg.inv(world_from_camera)[:3]
+        projection = self.camera_matrix @ np.linalg.inv(world_from_camera)[:3] @ self._world_from_town
         size = np.array([self.width, self.height])
 
         cars = self._traffic.at(stamp)
@@ -105,13 +113,13 @@ class Flight:
         whole = np.concatenate([pixels.min(1), pixels.max(1)], 1)
         boxes = whole.clip(0, np.tile(size, 2))
         share = box_area(boxes) / box_area(whole)
-        counted = share >= 0.5
+        counted, shear = share >= 0.5, self._world_from_town[:3, :3]
         return FlightFrame(
             stamp=stamp,
             truth=Detections(boxes[counted], np.ones((counted.sum(), 1)), cars.ids[counted]),
             ignored=boxes[(share > 0) & ~counted].astype(np.float32),
-            positions=cars.positions[counted],
-            velocities=cars.velocities[counted],
+            positions=cars.positions[counted] @ shear.T + (0, 0, self.ground_height),
+            velocities=cars.velocities[counted] @ shear.T,
             world_from_body=world_from_body,
             world_from_camera=world_from_camera,
             _render=functools.partial(render, projection, self.width, self.height, cars[share > 0]),
@@ -124,7 +132,8 @@ class Flight:
         east, north = _CIRCUIT_CENTRE + _CIRCUIT_RADIUS * np.array([np.sin(heading), -np.cos(heading)])
         roll, pitch, yaw = np.radians([2.0, 1.5, 4.0]) * np.sin(np.array([1.3, 0.9, 0.6]) * time)
         attitude = _turn(2, heading + yaw) @ _turn(1, pitch) @ _turn(0, roll)
-        return _pose(attitude, np.array([east, north, self.altitude + 0.5 * np.sin(0.5 * time)]))
+        up = self.ground_height + self.altitude + 0.5 * np.sin(0.5 * time)
+        return _pose(attitude, np.array([east, north, up]))
 
 
 def sample_frame(width: int = 1280, height: int = 720) -> np.ndarray:

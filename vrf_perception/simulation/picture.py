@@ -39,7 +39,7 @@ class FlightPicture:
         corners = np.array([[0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]]) * (self._flight.width, self._flight.height, 1)
         rays = corners @ (frame.world_from_camera[:3, :3] @ np.linalg.inv(self._flight.camera_matrix)).T
         eye = frame.world_from_camera[:3, 3]
-        return (eye - rays * eye[2] / rays[:, 2:])[:, :2]
+        return (eye - rays * (eye[2] - self._flight.ground_height) / rays[:, 2:])[:, :2]
 
     def _map(self, frame: FlightFrame, targets: Sequence[Any], names: Sequence[str]) -> np.ndarray:
         footprint, zoom = self._footprint(frame), np.array([self._scale, -self._scale])
