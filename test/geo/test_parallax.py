@@ -1,5 +1,6 @@
 """The ground measured in rendered flights that took off 20 m above the street. Boxes are the true ones, with noise."""
 
+import contextlib
 import functools
 from dataclasses import replace
 from typing import NamedTuple
@@ -157,9 +158,20 @@ def test_roofs_over_most_of_the_picture_are_not_the_ground(roofs):
     assert straight(picture, cars_at(320)).positions[:, 2] == pytest.approx(STREET, abs=1)
 
 
-def test_a_valley_beside_the_road_is_not_the_ground():
-    targets = straight(lambda east: strips(street(east), layer(east, STREET - 30), (400, 640)), cars_at(150))
+@pytest.mark.parametrize("edge", [250, 400])
+def test_a_valley_beside_the_road_is_not_the_ground(edge):
+    targets = straight(lambda east: strips(street(east), layer(east, STREET - 30), (edge, 640)), cars_at(120))
     assert targets.positions[:, 2] == pytest.approx(STREET, abs=1)
+
+
+def test_the_ground_follows_the_objects_from_one_level_to_another():
+    def picture(east):
+        return strips(street(east), layer(east, STREET - 10), (320, 640))
+
+    locator = Locator(["car"])
+    straight(picture, cars_at(120), locator=locator, easts=range(0, 16, 2))
+    targets = straight(picture, cars_at(520), locator=locator, easts=range(16, 36, 2))
+    assert targets.positions[:, 2] == pytest.approx(STREET - 10, abs=1.5)
 
 
 def test_a_car_on_a_bridge_is_as_unsure_as_the_bridge_is_high():
@@ -179,6 +191,23 @@ def test_traffic_along_the_flight_is_not_taken_for_parallax(share_of_speed, dete
 
     ground = straight(picture, boxes if detected else cars_at(100)).ground
     assert (ground.source, ground.height) == ("measured", pytest.approx(STREET, abs=1))
+
+
+def test_what_is_fixed_to_the_camera_is_not_far_ground():
+    ground = straight(lambda east: strips(street(east), street(0), (0, 130), (510, 640))).ground
+    assert (ground.source, ground.height) == ("measured", pytest.approx(STREET, abs=1))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_poses_and_pictures_that_have_nothing_in_common_give_finite_targets(seed):
+    random, locator = np.random.default_rng(seed), Locator(["car"])
+    for index, frame in enumerate(frames()[::3]):
+        turn = Rotation.from_rotvec(random.normal(0, random.choice([0, 0.05, 1]), 3)).as_matrix()
+        covariance = np.diag(POSE_STDS**2 * random.choice([0, 1, 1e8], 6) ** (1, 1, 1, 0, 0, 0.5))
+        pose = Pose(np.array([index * 10.0 ** (seed % 3), 0, 900 if seed > 2 else 40]), turn @ DOWN, covariance)
+        with contextlib.suppress(CannotLocate):
+            targets = locator.locate(frame.truth, frame.stamp, CAMERA, pose, UNKNOWN, bgr=frame.bgr)
+            assert np.isfinite(targets.position_covariances).all() and np.isfinite(targets.velocities).all()
 
 
 @pytest.mark.parametrize("drift", [0, 1])

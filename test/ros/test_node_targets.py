@@ -28,8 +28,10 @@ from vrf_msgs.msg import MapObjectArray, TargetArray
 from vrf_perception.media.drawing import short_id
 from vrf_perception.ros.client import CameraClient
 from vrf_perception.ros.messages import LATCHED_QOS, make_header, nanoseconds
+from vrf_perception.ros.tools.demo_player import FlightPlayer, flight_parameters
 from vrf_perception.ros.tools.peer import Peer
 from vrf_perception.ros.tools.process import NodeProcess
+from vrf_perception.simulation import Flight
 
 ROOT = Path(__file__).parents[2]
 BLOB = picture((104, 46, 116, 54, (0, 0, 230)))
@@ -232,6 +234,43 @@ def test_tf_alone_gives_pose_and_mount_and_a_range_finder_the_ground():
         for _ in range(6):
             bench.frame()
         assert place(bench.target().targets[0]) == (1015, 2007, 50)
+
+
+def test_a_terrain_is_tied_to_the_world_s_origin_and_a_bad_one_stops_the_node(tmp_path):
+    rows = np.indices((1201, 1201))[0]
+    np.where(rows > 590, 300, 250).astype(">i2").tofile(tmp_path / "N60E010.hgt")  # it drops 900 m north of the middle
+    parameters = {"geolocation": True, "pose_topic": "pose", "camera_mount": DOWN}
+    with node(parameters | {"terrain": str(tmp_path / "N60E010.hgt")}) as peer:
+        bench = Bench(peer)
+
+        def fix(stamp_ns):
+            message = NavSatFix(header=make_header(stamp_ns, ""), latitude=60.518, longitude=10.5, altitude=440.0)
+            message.status.status = 0
+            return message
+
+        bench.feeds = {"camera_info": lambda _: INFO, "pose": pose, "fix": fix}
+        assert place(bench.target(lambda target: target.has_fix).targets[0]) == (1045, 2015, -50)
+        status(peer, "/image_raw geolocation", lambda _, values: values.get("ground_source") == "terrain")
+    with NodeProcess(parameters | {"terrain": str(tmp_path / "none.tif")}, [], COMMAND) as process:
+        assert process.process.wait(PATIENCE) != 0
+        assert "none.tif is not a file" in process.output and "Traceback" not in process.output
+
+
+class DimPlayer(FlightPlayer):
+    """The town is too dark for the detector of blobs, which finds only one in the middle."""
+
+    def play(self, bgr, seconds):
+        dim = bgr // 13
+        dim[175:185, 310:330] = (0, 0, 230)
+        return super().play(dim, seconds)
+
+
+def test_with_default_settings_the_node_finds_a_street_below_take_off():
+    flight = Flight(20, fps=5, width=640, height=360, ground_height=-20)
+    with node(flight_parameters(flight)) as peer:
+        (first,), *_, (last,) = (targets for _, _, targets in DimPlayer(CameraClient(peer), flight))
+    assert first.position.z == 0 and first.position_covariance[8] > 15**2
+    assert last.position.z == pytest.approx(-20, abs=1) and last.position_covariance[8] < 3**2
 
 
 def test_the_aerostack2_preset_finds_the_drone_s_own_frames():

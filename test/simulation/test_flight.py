@@ -7,7 +7,7 @@ from scipy.spatial.distance import pdist
 
 from vrf_perception.errors import ConfigError
 from vrf_perception.simulation import Flight, sample_frame
-from vrf_perception.simulation.render import render
+from vrf_perception.simulation.render import project, render
 from vrf_perception.simulation.traffic import SPEED, Traffic
 
 
@@ -51,6 +51,14 @@ def test_an_identity_moves_at_its_velocity():
     _, first, second = np.intersect1d(before.truth.track_id, after.truth.track_id, return_indices=True)
     assert np.allclose(after.positions[second] - before.positions[first], before.velocities[first])
     assert set(np.linalg.norm(before.velocities[first], axis=1).round(6)) == {0, SPEED}
+
+
+def test_on_a_slope_below_take_off_each_car_is_drawn_over_its_true_position():
+    flight = Flight(tilt=30, ground_height=-20, slope=(0.1, -0.05))
+    frame = flight[40]
+    assert frame.positions[:, 2] == pytest.approx(frame.positions[:, :2] @ (0.1, -0.05) - 20)
+    pixels = project(flight.camera_matrix @ np.linalg.inv(frame.world_from_camera)[:3], frame.positions)
+    assert np.median(np.abs(pixels - (frame.truth.xyxy[:, :2] + frame.truth.xyxy[:, 2:]) / 2)) < 4
 
 
 def test_cars_never_collide():

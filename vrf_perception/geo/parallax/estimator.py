@@ -8,7 +8,7 @@ from scipy.spatial import cKDTree
 
 from vrf_perception.geo.camera import Camera
 from vrf_perception.geo.ground import Ground, Hits, Rays
-from vrf_perception.geo.parallax.matching import Keyframe, match
+from vrf_perception.geo.parallax.matching import Keyframe, Matches, match
 from vrf_perception.geo.parallax.plane import Fit, PlaneFilter
 from vrf_perception.geo.pose import Pose
 
@@ -73,7 +73,7 @@ class Parallax:
         height = lowest - clearance
         second = Keyframe.of(bgr, xyxy, stamp, camera, pose)
         matches = match(first, second, height)
-        fit = matches and self._filter.fit(first.pose, pose, matches, height)
+        fit = matches and self._filter.fit(first.pose, pose, matches, height, self._step(first.pose, matches))
         if fit and fit.parallax < LEAST_PARALLAX:
             self._patience *= 2
             return
@@ -106,3 +106,10 @@ class Parallax:
         stds = np.sqrt(ROUGHNESS**2 + np.square(errors).sum(0)) * np.maximum(grazing, 1)
         heights = np.where((by_plane < unknown_stds) & (grazing < MAX_GRAZING), plane.heights(points), np.nan)
         return Hits(heights, stds, np.tile(plane.slope, (len(points), 1)))
+
+    def _step(self, pose: Pose, matches: Matches) -> float:
+        """How far the new pair's ground was from the plane in the latest pair, as when a valley has come into view."""
+        if self._plane is None or not len(self._offsets):
+            return 0.0
+        points = self._plane.intersect(pose.position, matches.first[matches.on_ground] @ pose.rotation.T, 0.0)[0]
+        return float(np.median(np.abs(self._offsets[self._corners.query(np.nan_to_num(points))[1]])))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from vrf_perception.geo.camera import Camera
 from vrf_perception.geo.pose import Pose
@@ -16,15 +17,14 @@ CORNERS = 300  # at most
 SPACING = 20  # px between corners, so that a surface's share of them follows its area and not its contrast
 WINDOW = 13  # px, the side of the patch that Lucas-Kanade flow follows
 BOX_MARGIN = 0.25  # of a box's side, left out round it with its shadow
+LEAST_MOTION = 1.0  # px; a corner that moves less is on the landing gear, the lens or a burned-in caption
 TOLERANCE = 0.5  # px by which a corner may miss a plane that it lies on
 DIRECTION_TOLERANCE = 0.35  # rad by which noisy poses may misjudge the direction of parallax
 LEAST_CORNERS = 16  # on one plane: four times as many as always fit a homography
 LEAST_SHARE = 0.15  # of all corners, for a plane to count; undetected traffic covers less of a picture
 LEAST_SPREAD = 25.0  # px of standard deviation across the narrow way of a plane's corners: wider than a lane of cars
-BESIDE = 24  # px from a box, within which a corner tells what its object stands on
-LEAST_BESIDE = (
-    0.5  # a lower plane needs this share of the upper one's corners beside objects, or it is a valley below them
-)
+BESIDE = 5  # corners nearest to a box, which tell what its object stands on
+LEAST_BESIDE = 0.5  # the ground has at least this share as many of those as any other plane has
 MAX_LAYERS = 3  # such as tall roofs, low roofs and the street
 MIN_DESCENT = 0.2  # sine of a ray's depression, 12°; farther ground shows next to no parallax
 MIN_FORWARD = 0.3  # cosine of a ray's angle from the optical axis; a homography cannot hold a fisheye's rim
@@ -91,9 +91,9 @@ def match(first: Keyframe, second: Keyframe, height: float) -> Matches | None:
     before, after, focal = rays[0][usable], rays[1][usable], second.matrix[0, 0]
     towards_first = (first.pose.position - second.pose.position) @ second.pose.rotation
     start, end = (focal * each[:, :2] / each[:, 2:] for each in (before, after))
-    sinking = end * towards_first[2] - focal * towards_first[:2]  # the way in which a farther point is displaced
-    outside = np.maximum(first.boxes[:, :2] - pixels[0][usable, None], pixels[0][usable, None] - first.boxes[:, 2:])
-    if (layers := _ground_plane(start, end, sinking, (outside.max(2) < BESIDE).any(1))) is None:
+    sinking = end * towards_first[2] - focal * towards_first[:2]
+    beside = cdist((first.boxes[:, :2] + first.boxes[:, 2:]) / 2, pixels[0][usable]).argsort()[:, :BESIDE].ravel()
+    if (layers := _ground_plane(start, end, sinking, beside)) is None:
         return None
     still, on_ground = layers
     return Matches(before[still], after[still], on_ground[still], TOLERANCE / focal)
@@ -113,33 +113,43 @@ def _follow(first: Keyframe, second: Keyframe, height: float) -> tuple[np.ndarra
     moved = cv2.perspectiveTransform(moved, warp).reshape(-1, 2)
     columns, rows = np.nan_to_num(moved).clip(0, np.subtract(size, 1)).astype(int).T
     kept = (found.ravel() == 1) & (second.clear_of_boxes()[rows, columns] == 1)
-    return corners.reshape(-1, 2)[kept], moved[kept]
+    corners = corners.reshape(-1, 2)
+    kept &= np.abs(moved - corners).max(1) > LEAST_MOTION
+    return corners[kept], moved[kept]
 
 
 def _ground_plane(
     start: np.ndarray, end: np.ndarray, sinking: np.ndarray, beside: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """[N] which corners stand still, and which lie on the lowest wide plane that is seen `beside` the objects.
+    """[N] which corners stand still, and which lie on the ground: the lowest plane that is seen beside the objects.
 
-    The plane with the most corners may be roofs or treetops, so the search goes on among the corners below it.
+    The plane with the most corners may be roofs or treetops, and the lowest of all may be a valley's floor.
+
+    Args:
+        sinking: [N, 2] the direction in which each corner would be displaced if it were farther away.
+        beside: the rows of the corners that are next to objects.
     """
     least = max(LEAST_CORNERS, LEAST_SHARE * len(start))
-    candidates = np.ones(len(start), bool)
-    found: tuple[np.ndarray, np.ndarray] | None = None
-    for _ in range(MAX_LAYERS):
-        if candidates.sum() < least:
-            break
+    candidates, onto_sinking = np.ones(len(start), bool), np.exp(-1j * np.angle(sinking @ (1, 1j)))
+    parallaxes = []  # of each corner from each plane: real and positive below it
+    while len(parallaxes) < MAX_LAYERS and candidates.sum() >= least:
         homography, _ = cv2.findHomography(start[candidates], end[candidates], cv2.RANSAC, TOLERANCE, maxIters=500)
         if homography is None:
             break
-        misses = (end - cv2.perspectiveTransform(start[None], homography)[0]) @ (1, 1j)
-        on_plane = np.abs(misses) < TOLERANCE
-        own = start[on_plane & candidates]
+        parallax = (end - cv2.perspectiveTransform(start[None], homography)[0]) @ (1, 1j) * onto_sinking
+        own = start[candidates & (np.abs(parallax) < TOLERANCE)]
         if len(own) < least or np.linalg.eigvalsh(np.cov(own.T))[0] < LEAST_SPREAD**2:
             break
-        if found and on_plane[beside].sum() < LEAST_BESIDE * found[1][beside].sum():
-            break
-        parallax = misses * np.exp(-1j * np.angle(sinking @ (1, 1j)))  # real and positive for a corner below the plane
-        still = np.abs(parallax.imag) < TOLERANCE + DIRECTION_TOLERANCE * np.abs(parallax.real)
-        candidates, found = still & (parallax.real > 2 * TOLERANCE), (still, on_plane)
-    return found
+        parallaxes.append(parallax)
+        candidates &= _stands_still(parallax) & (np.abs(parallax) > 2 * TOLERANCE)
+    if not parallaxes:
+        return None
+    on_plane = np.abs(parallaxes) < TOLERANCE
+    support = on_plane[:, beside].sum(1)
+    depths = [np.median(parallaxes[0][rows].real) for rows in on_plane]
+    ground = np.where(support >= LEAST_BESIDE * support.max(), depths, -np.inf).argmax()
+    return _stands_still(parallaxes[ground]), on_plane[ground]
+
+
+def _stands_still(parallax: np.ndarray) -> np.ndarray:
+    return np.abs(parallax.imag) < TOLERANCE + DIRECTION_TOLERANCE * np.abs(parallax.real)

@@ -21,6 +21,7 @@ from vrf_perception.geo.pose import Pose
 
 PRIOR_STDS = np.array([1000.0, 0.2, 0.2])  # m of height, which is as good as unknown, and the slope of a steep hill
 WANDER = np.array([0.05, 0.01, 0.01])  # of the height in m, and of the slope, for each √m flown
+STEP_WIDTH = 50.0  # m over which a step in the ground may tilt the plane that is fitted to it
 LEAST_POSE_STDS = np.repeat([0.2, np.radians(0.5)], 3)  # m and rad; a camera's mount and stamps are no better
 SPEED_ERROR = 0.02  # share of a baseline that even a smooth estimate may be off by
 RENEWAL_LIMITS = (0.01, 1.0)  # of q
@@ -116,11 +117,12 @@ class PlaneFilter:
         self.latest: Fit | None = None
         self._renewal = np.full(2, RENEWAL_LIMITS[1])  # q of the position and of the attitude
 
-    def fit(self, first: Pose, second: Pose, matches: Matches, height: float) -> Fit | None:
+    def fit(self, first: Pose, second: Pose, matches: Matches, height: float, step: float) -> Fit | None:
         """The plane that carries on from the latest, or else a new one. None if the poses contradict the pictures.
 
         Args:
             height: a guess of the ground's z, which must be below the camera.
+            step: by how many metres this pair's ground may be above or below the latest plane.
         """
         rows = np.flatnonzero(matches.on_ground)
         rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), FITTED_CORNERS)).astype(int)]
@@ -129,8 +131,9 @@ class PlaneFilter:
         middle = after.mean(0)
         reference = second.position[:2] + middle[:2] * (height - second.position[2]) / min(middle[2], -0.1)
         for earlier in [self.latest, None] if self.latest else [None]:
-            prior = self._prior(earlier, first, second, reference, height)
-            fit = _solve(*prior, reference, (first, second), before, after, noise)
+            mean, covariance = self._prior(earlier, first, second, reference, height)
+            covariance[:3, :3] += np.diag((step * np.array([1, 1 / STEP_WIDTH, 1 / STEP_WIDTH])) ** 2)
+            fit = _solve(mean, covariance, reference, (first, second), before, after, noise)
             if fit is not None and fit.misfit < GATE:
                 return fit
         self._renewal = np.minimum(self._renewal * RENEWAL_MARGIN, RENEWAL_LIMITS[1])
