@@ -116,6 +116,11 @@ def test_it_overrules_only_a_terrain_that_is_wrong_or_vague(height, std, source)
     assert (ground.source, ground.height) == (source, pytest.approx(STREET, abs=1))
 
 
+def test_a_plane_above_the_terrain_may_be_treetops_and_only_casts_doubt():
+    ground = fly(frames(), ground=replace(UNKNOWN, height=-40, terrain=LevelTerrain(-40.0, 1.0))).ground
+    assert (ground.source, ground.height, ground.std) == ("terrain", -40, pytest.approx(10, abs=1))
+
+
 def layer(east, height, up=40.0):
     """The empty town at that height, seen straight down from (east, 0, up)."""
     camera_from_town = np.column_stack([DOWN.T, DOWN.T @ (-east, 0, height - up)])
@@ -242,6 +247,14 @@ def test_doubt_returns_over_ground_without_features():
     straight(street, locator=locator)
     ground = straight(lambda _: water, locator=locator, easts=range(40, 400, 40)).ground
     assert (ground.source, ground.height, ground.std) == ("assumed", pytest.approx(STREET, abs=1), 15)
+
+
+def test_a_hilltop_is_forgotten_when_the_drone_sinks_below_it():
+    locator, water = Locator(["car"]), np.zeros((360, 640, 3), np.uint8)
+    straight(lambda east: layer(east, 30, 90), pose=lambda east: pose_at(east, 90), locator=locator)
+    assert (
+        straight(lambda _: water, pose=lambda east: pose_at(east, 25), locator=locator, easts=[400]).ground == UNKNOWN
+    )
 
 
 @pytest.mark.parametrize(("up", "height"), [(8, -100), (100, 80), (-10, -50)])

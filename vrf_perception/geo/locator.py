@@ -35,7 +35,7 @@ PREDICTED_BOX_ERROR = 0.2  # as a share of the side, for a box that the tracker 
 CUT_BOX_ERROR = 0.5  # as a share of the longer side, where the frame's edge hides part of the object
 EDGE = 0.004  # a box this near the frame's edge, as a share of the frame's longer side, is taken to be cut
 # Parallax overrules a terrain where either of these holds. Take-off from a roof, for one, ties a terrain too high.
-CONTRADICTION = 3.0  # they differ by this many standard deviations
+CONTRADICTION = 3.0  # it sees ground below the terrain by this many standard deviations
 TERRAIN_PREFERENCE = 2.0  # parallax is this many times as sure
 
 
@@ -149,8 +149,11 @@ class Locator:
             mapped = np.isfinite(on_terrain.heights)
             hits, summary = on_terrain.where(mapped, hits), ground if mapped[-1] else replace(ground, terrain=None)
         if ground.assumed and (seen := self._parallax.cast(rays, level.stds)) is not None:
-            contradicts = np.abs(seen.heights - hits.heights) > CONTRADICTION * np.hypot(seen.stds, hits.stds)
-            better = np.isfinite(seen.heights) & (~mapped | contradicts | (TERRAIN_PREFERENCE * seen.stds < hits.stds))
+            above, limit = seen.heights - hits.heights, CONTRADICTION * np.hypot(seen.stds, hits.stds)
+            surer = TERRAIN_PREFERENCE * seen.stds < hits.stds
+            better = np.isfinite(seen.heights) & (~mapped | surer | (above < -limit))
+            # A plane that is seen above the terrain may be treetops, so it only casts doubt.
+            hits = hits._replace(stds=np.where(above > limit, np.hypot(hits.stds, above / 2), hits.stds))
             hits, summary = seen.where(better, hits), Ground(measured=True) if better[-1] else summary
         return hits.of(slice(-1)), replace(summary, height=float(hits.heights[-1]), std=float(hits.stds[-1]))
 

@@ -42,12 +42,17 @@ class Parallax:
         self._scale_error = SCALE_ERROR
 
     def follow(self, pose: Pose) -> None:
-        """Call it first for every frame. After a reset of the pose, only the distance to the ground still holds."""
+        """Call it first for every frame. After a reset of the pose, only the distance to the ground still holds.
+
+        A height that the camera has sunk below is forgotten.
+        """
         if self._pose is not None and pose.resets != self._pose.resets:
             self._keyframe = self._plane = self._filter.latest = None
             if self._level is not None:
                 jump = pose.position[2] - self._pose.position[2]
                 self._level = self._level[0] + jump, math.hypot(self._level[1], jump)
+        if self._level is not None and self._level[0] >= pose.position[2]:
+            self._level = None
         self._pose = pose
 
     def level(self, assumed: Ground) -> Ground:

@@ -131,7 +131,7 @@ def _ground_plane(
     """
     least = max(LEAST_CORNERS, LEAST_SHARE * len(start))
     candidates, onto_sinking = np.ones(len(start), bool), np.exp(-1j * np.angle(sinking @ (1, 1j)))
-    parallaxes = []  # of each corner from each plane: real and positive below it
+    parallaxes: list[np.ndarray] = []  # of each corner from each plane: real and positive below it
     while len(parallaxes) < MAX_LAYERS and candidates.sum() >= least:
         homography, _ = cv2.findHomography(start[candidates], end[candidates], cv2.RANSAC, TOLERANCE, maxIters=500)
         if homography is None:
