@@ -17,7 +17,7 @@ SPARSE_EVIDENCE = 1.6  # and that is needed on top of it in an empty scene
 HALF_SPARSE = 2.8  # expected objects in view at which half of SPARSE_EVIDENCE is needed
 INDEPENDENT_SECONDS = 0.2  # the frame interval that those sums are for; closer frames repeat the same error
 DUPLICATE = 0.6  # share of its score that a box inside a better one loses in an empty scene, as it is likely a part
-FADED = 0.45  # share of `new_track_score` under which a confirmed track is remembered but not reported
+FADED = 0.4  # share of `new_track_score` under which a confirmed track is remembered but not reported
 # Some detectors flicker: their false boxes score well, but last one frame.
 LASTING_HITS = 3  # sightings that chance does not string together
 BANDS = 5  # equal ranges of score, each counted on its own, since weak boxes flicker more

@@ -14,7 +14,6 @@ FREEDOM = 4.0  # degrees of freedom of the Student's t that innovations follow: 
 # A match must be likelier than the box being new or false. Both are counts a frame, per unit of log width and height.
 NEW_OBJECTS = 0.005  # for each object in view, so a lost track is sought further afield in an empty scene
 FALSE_BOXES = 0.2  # at a score of 0.5; the count goes with the square of the odds against the score
-MISS_WEIGHT = 3.0  # a miss counts as this many hits in a track's rate of detection, since misses come in runs
 CLASS_COST = 3.0  # log odds lost by a pair whose scores have no class in common
 PRIORITY = 15.0  # log odds, times both scores, that give a confirmed track the best box of its object, not a duplicate
 # A jump is the motion of an object far faster than its size suggests, which its Kalman filter does not expect.
@@ -58,7 +57,7 @@ def match(tracks: TrackTable, boxes: Measurements, view: np.ndarray, objects: fl
 
     # Its log odds against a new or false box, given how likely the track is to be detected, its class and its colours.
     track_score = tracks.scores.max(1)
-    detectable = existence * track_score * tracks.hits / (tracks.hits + MISS_WEIGHT * tracks.misses)
+    detectable = existence * track_score * tracks.hits / (tracks.hits + tracks.misses)
     odds_against = (1 - boxes.confidence) / (boxes.confidence + 1e-3)
     unrelated = (NEW_OBJECTS * max(objects, 1) + FALSE_BOXES * odds_against**2) / view.prod()
     odds = np.log(((usual + jumping) * alike * detectable[rows] / unrelated[columns]).clip(1e-300))

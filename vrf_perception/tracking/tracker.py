@@ -14,7 +14,7 @@ from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.settings import ROWS
 from vrf_perception.stamps import Step, Timeline
 from vrf_perception.tracking.camera_motion import CameraMotion, Warp
-from vrf_perception.tracking.confirmation import LASTING_HITS, Confirmation, credible
+from vrf_perception.tracking.confirmation import Confirmation, credible
 from vrf_perception.tracking.image_motion import ImageMotion
 from vrf_perception.tracking.matching import match
 from vrf_perception.tracking.registration import register
@@ -27,7 +27,7 @@ USUAL_STEP = 1 / 30  # seconds; assumed between frames until their stamps have s
 PAUSE = 3.0  # a gap of this many frame intervals is a pause in the stream, and not a slow camera
 TENTATIVE_MISSES = 3  # a track that is tentative, or was seen only once, ends after this many misses in a row
 FINDABLE = 0.3  # drop a lost track once its position variance exceeds this share of the image area per detection
-COAST_MISSES = 5  # frames for which a missed object is still reported; after that it is probably hidden
+COAST_MISSES = 8  # frames for which a missed object is still reported; after that it is probably hidden
 COAST_SPREAD = 0.4  # a predicted box is reported while its standard deviation is under this share of its side
 LEAST_VIEW = (640, 480)  # pixels; assumed of a frame whose size is not known
 
@@ -231,7 +231,8 @@ class Tracker:
     def _missed_in_view(self) -> np.ndarray:
         """The rows of the lasting tracks that have just been missed, although they should be wholly in the frame."""
         tracks = self._state.tracks
-        rows = np.flatnonzero((tracks.misses > 0) & (tracks.misses <= COAST_MISSES) & (tracks.hits >= LASTING_HITS))
+        lasting = (tracks.hits > 1) & (self._state.confirmation.existence(tracks) > 0.5)
+        rows = np.flatnonzero(lasting & (tracks.misses > 0) & (tracks.misses <= COAST_MISSES))
         xyxy = to_boxes(tracks.shapes[rows])
         return rows[((xyxy[:, :2] > 0) & (xyxy[:, 2:] < self._state.extent)).all(1)]
 
