@@ -160,7 +160,7 @@ def nothing_found(request):
     biases = {name: x - 8 for name, x in shipped.tensors.items() if "class" in name and x.shape == (10,)}
     factory = ranking.BackendFactory(dataclasses.replace(shipped, tensors=shipped.tensors | biases), CPU)
     backends = (
-        factory.reference(Build()),
+        factory.reference(ranking.BackendChoice("eager", "bf16"), Request(layout), Build()),
         factory.make(ranking.BackendChoice("eager", "bf16"), Request(layout), Build()),
     )
     plain, fast = (backend.submit([probe_frame(layout)], layout)()[0] for backend in backends)

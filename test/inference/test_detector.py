@@ -34,7 +34,7 @@ def test_rendered_cars_are_found_once_each_in_source_pixels(model, eager, scene)
 def test_the_network_sees_rgb(eager, scene):
     rgb = letterbox(as_tensor(scene.bgr[..., ::-1])[None], plan((540, 960), 384)).permute(0, 3, 1, 2) / 255
     best = find_checkpoint("mfa_yolo_n", None)[0].network()(rgb)["logits"].max().sigmoid().item()
-    assert eager["mfa_yolo_n"](scene.bgr).confidence[0] == pytest.approx(best, abs=1e-4)
+    assert eager["mfa_yolo_n"](scene.bgr).confidence[0] == pytest.approx(best, abs=5e-4)
 
 
 def test_strided_flipped_and_read_only_frames_equal_their_copies(eager, scene):

@@ -2,9 +2,12 @@
 
 import ctypes
 import enum
+import importlib.machinery
+import importlib.util
 import sys
 import types
 
+import foreign_files
 import numpy as np
 import pytest
 import torch
@@ -13,6 +16,8 @@ from vrf_perception import Detector
 from vrf_perception.errors import InferenceError
 from vrf_perception.inference.backends.tensorrt import TensorRT
 from vrf_perception.inference.export import scorer_as_onnx
+from vrf_perception.inference.foreign import graph
+from vrf_perception.inference.foreign.model import OnnxModel
 from vrf_perception.inference.runtimes import import_onnxruntime
 from vrf_perception.networks.checkpoint import find_checkpoint
 
@@ -21,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Use del obj")  # from subclassin
 
 
 def module(**attributes):
-    made = types.ModuleType("tensorrt")
+    made = importlib.util.module_from_spec(importlib.machinery.ModuleSpec("tensorrt", None))
     vars(made).update(attributes)
     return made
 
@@ -163,3 +168,10 @@ def test_without_tensorrt_the_graph_answers_and_the_log_says_why(gpu, monkeypatc
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     assert Detector("mfa_yolo_n", 64, "fp32", "cuda", "tensorrt").backend == "graph"
     assert "tensorrt in fp32 cannot be used: it is not installed" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_an_engine_is_built_of_another_makers_onnx_file(precision, rtx, tmp_path):
+    model = OnnxModel.load(foreign_files.write(tmp_path / "best.onnx", "anchors"))
+    assert TensorRT(precision, CUDA).compile(graph.scorer_as_onnx(model, (1, 128, 160, 3), precision))[1:4] == b"trt"

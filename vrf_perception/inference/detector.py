@@ -1,12 +1,14 @@
 """The one way from a frame to its objects, for the library, the CLI, evaluation and the node."""
 
 import contextlib
+import functools
 import logging
 import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,10 +20,12 @@ from vrf_perception.inference.backends import LANES
 from vrf_perception.inference.calibration import require_ranges
 from vrf_perception.inference.device_thread import DEVICE_THREAD
 from vrf_perception.inference.devices import working_device
-from vrf_perception.inference.layout import merge, plan
-from vrf_perception.inference.ranking import BackendFactory, rank_backends
+from vrf_perception.inference.layout import FrameLayout, merge, plan
+from vrf_perception.inference.ranking import BackendChoice, BackendFactory, Factory, rank_backends
 from vrf_perception.inference.runner import Runner
-from vrf_perception.inference.selection import select
+from vrf_perception.inference.runtimes import installed
+from vrf_perception.inference.selection import USUAL_SUPPRESSION, select
+from vrf_perception.installing import how_to_install
 from vrf_perception.networks.checkpoint import Checkpoint, find_checkpoint
 
 log = logging.getLogger(__name__)
@@ -39,7 +43,7 @@ class Detector:
         device: "auto", "cpu", "cuda" or "cuda:N".
         backend: one of `settings.BACKENDS`; "auto" is the fastest that needs no long compilation.
         threshold: the lowest confidence kept; None means the checkpoint's own.
-        weights: a checkpoint, in place of the shipped one.
+        weights: a checkpoint or an ONNX file, in place of the shipped weights.
         classes: the names of the classes to keep; None or none means all.
         tiles: how many overlapping tiles span the long side, each at about `resolution`; 1 means no tiling.
         background: never make a frame wait for a build; a slower back end answers until the fast one is ready.
@@ -63,25 +67,23 @@ class Detector:
         background: bool = False,
     ) -> None:
         chosen = settings.DetectorSettings(resolution=resolution, precision=precision, backend=backend, tiles=tiles)
-        self.resolution, self.tiles, backend = chosen.resolution, chosen.tiles, chosen.backend
+        self.resolution, self.tiles = chosen.resolution, chosen.tiles
         settings.within("tiles times resolution", self.tiles * self.resolution, (1, settings.MAX_TILED_RESOLUTION))
         target, no_gpu = working_device(device)
         self.weights: Path | None
-        checkpoint, self.weights = (
-            (weights, None) if isinstance(weights, Checkpoint) else find_checkpoint(model, weights)
-        )
-        if chosen.precision == "int8":
-            require_ranges(checkpoint)
-        self.model, self.class_names, self.device = checkpoint.architecture.model, checkpoint.class_names, str(target)
-        self._own_threshold = checkpoint.threshold
+        self.device = str(target)
+        if isinstance(weights, Checkpoint) or Path(weights or "").suffix.lower() != ".onnx":
+            factory, choices = self._open_checkpoint(
+                model, weights, chosen, cpu_only=target.type == "cpu" and not no_gpu
+            )
+        else:
+            factory, choices = self._open_onnx(Path(weights or "").expanduser(), chosen)
         self.threshold, self.classes = threshold, classes
         self.stage_ms = dict.fromkeys(("prepare", "network", "select"), 0.0)
         self.max_detections, self._cap_reported = chosen.max_detections, False
 
-        choices = rank_backends(backend, chosen.precision, target, cpu_only=target.type == "cpu" and not no_gpu)
         with _faults():
-            usual = plan(USUAL_FRAME, self.resolution, self.tiles)
-            self._runner: Runner | None = Runner(BackendFactory(checkpoint, target), choices, usual, background)
+            self._runner: Runner | None = Runner(factory, choices, self._plan(USUAL_FRAME), background)
         on_cpu = self._runner.choice.hardware(target) == "cpu"
         log.info("%s%s", self.description, f" (no GPU: {no_gpu})" if on_cpu and no_gpu else "")
 
@@ -163,13 +165,40 @@ class Detector:
         if self.device != "cpu":
             DEVICE_THREAD.between_jobs(torch.cuda.empty_cache)
 
+    def _open_checkpoint(
+        self, model: str | None, weights: Any, chosen: settings.DetectorSettings, cpu_only: bool
+    ) -> tuple[Factory, list[BackendChoice]]:
+        given = isinstance(weights, Checkpoint)
+        checkpoint, self.weights = (weights, None) if given else find_checkpoint(model, weights)
+        if chosen.precision == "int8":
+            require_ranges(checkpoint)
+        self.model, self.class_names = checkpoint.architecture.model, checkpoint.class_names
+        self._own_threshold, self._suppression = checkpoint.threshold, USUAL_SUPPRESSION
+        self._plan: Callable[..., FrameLayout] = functools.partial(plan, resolution=self.resolution, tiles=self.tiles)
+        device = torch.device(self.device)
+        return BackendFactory(checkpoint, device), rank_backends(chosen.backend, chosen.precision, device, cpu_only)
+
+    def _open_onnx(self, path: Path, chosen: settings.DetectorSettings) -> tuple[Factory, list[BackendChoice]]:
+        """The file decides the model and the resolution. A GPU keeps to one input size, since each takes minutes."""
+        if not installed("onnx"):
+            raise ConfigError(f"reading {path.name} needs onnx: {how_to_install('onnx', 'cpu')}")
+        from vrf_perception.inference.foreign.backends import OnnxFactory
+        from vrf_perception.inference.foreign.model import OnnxModel
+
+        model, self.weights = OnnxModel.load(path), path
+        self.model, self.class_names, self.resolution = model.name, model.class_names, max(model.canvas)
+        self._own_threshold, self._suppression = model.threshold, model.suppression
+        self._plan = functools.partial(model.plan, tiles=self.tiles, trim=self.device == "cpu")
+        factory = OnnxFactory(model, torch.device(self.device))
+        return factory, factory.rank(chosen.backend, chosen.precision)
+
     def _open_runner(self) -> Runner:
         if self._runner is None:
             raise InferenceError("the detector is closed")
         return self._runner
 
     def _submit(self, frames: Sequence[np.ndarray], lane: int = 0) -> Callable[[], list[Detections]]:
-        layout = plan(_size_of(frames[0]), self.resolution, self.tiles)
+        layout = self._plan(_size_of(frames[0]))
         with self._stage("prepare"):
             pending = self._open_runner().submit(frames, layout, lane)
 
@@ -177,7 +206,7 @@ class Detector:
             with self._stage("network"):
                 candidates, views = pending(), len(layout.views)
             with self._stage("select"):
-                seen = [select(canvas, self._threshold) for canvas in candidates]
+                seen = [select(canvas, self._threshold, self._suppression) for canvas in candidates]
                 merged = (merge(seen[start : start + views], layout) for start in range(0, len(seen), views))
                 return [self._capped(found) for found in merged]
 

@@ -1,5 +1,6 @@
 """Where a frame's pixels go on the network's input canvases, and how the boxes of its tiles are merged back."""
 
+import enum
 import functools
 import math
 from collections.abc import Sequence
@@ -17,14 +18,26 @@ SLACK = 16  # canvas pixels by which two views may disagree on where an object i
 MERGE_IOU = 0.5  # boxes of different views that overlap by more are one object
 
 
+class Fit(enum.Enum):
+    """How a network expects a frame on its canvas."""
+
+    CORNER = "antialiased, at the top left"
+    CENTRE = "resized bilinearly, in the middle"
+    STRETCH = "resized bilinearly to the whole canvas"
+
+
 class View(NamedTuple):
-    """A window of the frame resized to `scaled`. It sits at the top left of its canvas. Sizes are (height, width)."""
+    """A window of the frame resized to `scaled`, with `margin` of padding above and to its left on the canvas.
+
+    Sizes are (height, width).
+    """
 
     scaled: tuple[int, int]
     top: int
     left: int
     height: int
     width: int
+    margin: tuple[int, int] = (0, 0)
 
 
 class FrameLayout(NamedTuple):
@@ -33,9 +46,10 @@ class FrameLayout(NamedTuple):
     source: tuple[int, int]
     canvas: tuple[int, int]
     views: tuple[View, ...]
+    antialias: bool = True
 
     def to_source(self, xyxy: np.ndarray, view: View) -> np.ndarray:
-        """Canvas boxes in the frame's pixels, clipped to what the view shows. Each axis has its own scale."""
+        """A view's boxes in the frame's pixels, clipped to what the view shows. Each axis has its own scale."""
         (height, width), (scaled_height, scaled_width) = self.source, view.scaled
         shown = xyxy.clip(0, [view.width, view.height] * 2) + [view.left, view.top] * 2
         return (shown * ([width, height] * 2) / ([scaled_width, scaled_height] * 2)).astype(np.float32)
@@ -69,9 +83,35 @@ def plan(source: tuple[int, int], resolution: int, tiles: int = 1) -> FrameLayou
     return FrameLayout(source, canvas, tuple(views))
 
 
+@functools.lru_cache(64)
+def plan_on_canvas(source: tuple[int, int], canvas: tuple[int, int], tiles: int, fit: Fit, trim: bool) -> FrameLayout:
+    """The layout for a network whose input has a given size. `trim` drops whole strides of padding from that size."""
+    whole = canvas if fit is Fit.STRETCH else _resized(source, min(canvas[0] / source[0], canvas[1] / source[1]))
+    if trim and tiles == 1:
+        canvas = whole[0] + (canvas[0] - whole[0]) % MULTIPLE, whole[1] + (canvas[1] - whole[1]) % MULTIPLE
+    views = [View(whole, 0, 0, *whole)]
+    if tiles > 1:
+        strides = [size - min(OVERLAP, size // 2) for size in canvas]
+        long = int(source[1] > source[0])
+        scaled = _resized(source, (canvas[long] + (tiles - 1) * strides[long]) / source[long])
+        sizes = [min(pair) for pair in zip(scaled, canvas, strict=True)]
+        spare = [length - size for length, size in zip(scaled, sizes, strict=True)]
+        tops, lefts = (
+            np.linspace(0, n, math.ceil(n / stride) + 1).round() for n, stride in zip(spare, strides, strict=True)
+        )
+        views += [View(scaled, int(top), int(left), sizes[0], sizes[1]) for top in tops for left in lefts]
+    if fit is not Fit.CORNER:
+        views = [v._replace(margin=((canvas[0] - v.height) // 2, (canvas[1] - v.width) // 2)) for v in views]
+    return FrameLayout(source, canvas, tuple(views), antialias=fit is Fit.CORNER)
+
+
 def merge(found: Sequence[Detections], layout: FrameLayout) -> Detections:
     """The frame's objects in its own pixels, best first, from each view's objects in canvas pixels."""
     whole, *tiles = layout.views
+    found = [
+        Detections(seen.xyxy - view.margin[::-1] * 2, seen.scores)
+        for seen, view in zip(found, layout.views, strict=True)
+    ]
     if not tiles:
         return _in_source(found[0], layout, whole)
     parts = [_in_source(found[0][_too_large_for_tiles(found[0].xyxy, whole, tiles[0])], layout, whole)]

@@ -24,12 +24,14 @@ def as_tensor(bgr: np.ndarray) -> Tensor:
     return torch.from_numpy(bgr if min(bgr.strides) >= 0 else bgr.copy())
 
 
-def _resize(images: Tensor, size: tuple[int, int]) -> Tensor:
-    """Images [B, 3, h, w] at a new (height, width), antialiased."""
-    return images if size == images.shape[2:] else F.interpolate(images, size, mode="bilinear", antialias=True)
+def _resize(images: Tensor, size: tuple[int, int], antialias: bool = True) -> Tensor:
+    """Images [B, 3, h, w] at a new (height, width)."""
+    return images if size == images.shape[2:] else F.interpolate(images, size, mode="bilinear", antialias=antialias)
 
 
-def _resize_on_host(bgr: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def _resize_on_host(bgr: np.ndarray, size: tuple[int, int], antialias: bool = True) -> np.ndarray:
+    if not antialias:
+        return cv2.resize(bgr, size[::-1], interpolation=cv2.INTER_LINEAR)
     if TORCH_RESIZES_FAST:
         # Torch would scale the width first, which is the slower pass, on every row of the frame.
         fewer_rows = _resize(as_tensor(bgr)[None].permute(0, 3, 1, 2), (size[0], bgr.shape[1]))
@@ -45,19 +47,20 @@ def letterbox(frames: Tensor, layout: FrameLayout, dtype: torch.dtype | None = N
     source = frames.permute(0, 3, 1, 2)
     if dtype is not None:  # CUDA resizes planes, so converting to them here saves it a copy of the whole frame
         source = source.to(dtype, memory_format=torch.contiguous_format)
-    resized = {size: _resize(source, size).permute(0, 2, 3, 1) for size in {view.scaled for view in layout.views}}
+    sizes = {view.scaled for view in layout.views}
+    resized = {size: _resize(source, size, layout.antialias).permute(0, 2, 3, 1) for size in sizes}
     canvases = source.new_full((len(frames), len(layout.views), *layout.canvas, 3), PADDING)
-    for index, (size, y, x, h, w) in enumerate(layout.views):
-        canvases[:, index, :h, :w] = resized[size][:, y : y + h, x : x + w]
+    for index, (size, y, x, h, w, (above, left)) in enumerate(layout.views):
+        canvases[:, index, above : above + h, left : left + w] = resized[size][:, y : y + h, x : x + w]
     return canvases.flatten(0, 1)
 
 
 def letterbox_on_host(bgr: np.ndarray, layout: FrameLayout) -> list[np.ndarray]:
     """One frame's canvases [H, W, 3]. Padding with torch would wake its threads, which spin against a runtime's."""
     height, width = layout.canvas
-    resized = {size: _resize_on_host(bgr, size) for size in {view.scaled for view in layout.views}}
-    windows = (resized[size][y : y + h, x : x + w] for size, y, x, h, w in layout.views)
-    return [
-        cv2.copyMakeBorder(x, 0, height - x.shape[0], 0, width - x.shape[1], cv2.BORDER_CONSTANT, value=[PADDING] * 3)
-        for x in windows
-    ]
+    resized = {size: _resize_on_host(bgr, size, layout.antialias) for size in {view.scaled for view in layout.views}}
+    canvases = []
+    for size, y, x, h, w, (above, left) in layout.views:
+        window, borders = resized[size][y : y + h, x : x + w], (above, height - h - above, left, width - w - left)
+        canvases.append(cv2.copyMakeBorder(window, *borders, cv2.BORDER_CONSTANT, value=[PADDING] * 3))
+    return canvases

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -97,15 +97,31 @@ def rank_backends(backend: str, precision: str, device: torch.device, cpu_only: 
     return list(dict.fromkeys([*(ranked or variants("eager")), LAST_RESORT]))
 
 
+class Factory(Protocol):
+    """Makes one model's back ends. With `has_eager`, it has one that takes any shape without a build."""
+
+    device: torch.device
+    has_eager: bool
+
+    def make(self, choice: BackendChoice, request: Request, build: Build) -> Backend: ...
+
+    def reference(self, choice: BackendChoice, request: Request, build: Build) -> Backend | None:
+        """What the start-up check compares `choice` with, or None if nothing is more trustworthy than it."""
+
+
 class BackendFactory:
     """Makes one checkpoint's back ends."""
+
+    has_eager = True
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
         self._checkpoint, self.device = checkpoint, device
         self._scorers: dict[BackendChoice | None, Scorer] = {}
 
-    def reference(self, build: Build) -> Backend:
+    def reference(self, choice: BackendChoice, request: Request, build: Build) -> Backend | None:
         """The network as it was trained, in fp32."""
+        if (choice.backend, choice.precision) == ("eager", "fp32"):
+            return None
         return torch_backend(self._scorer(None, build, plain_scorer), self.device)
 
     def make(self, choice: BackendChoice, request: Request, build: Build) -> Backend:

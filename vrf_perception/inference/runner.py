@@ -15,7 +15,7 @@ from vrf_perception.inference.backends import Backend, Pending, Request
 from vrf_perception.inference.build import Build, Cancelled
 from vrf_perception.inference.device_thread import EXIT_TIMEOUT
 from vrf_perception.inference.layout import FrameLayout, plan
-from vrf_perception.inference.ranking import LAST_RESORT, BackendChoice, BackendFactory
+from vrf_perception.inference.ranking import LAST_RESORT, BackendChoice, Factory
 from vrf_perception.inference.selection import select
 from vrf_perception.inference.startup_check import disagreement, probe_frame
 
@@ -42,7 +42,7 @@ class Tier:
     Choices that fail before any has worked are given up. A later failure, as for a huge frame, costs only its request.
     """
 
-    def __init__(self, factory: BackendFactory, choices: Sequence[BackendChoice]) -> None:
+    def __init__(self, factory: Factory, choices: Sequence[BackendChoice]) -> None:
         self._factory, self._choices = factory, tuple(choices)
         self._ready: dict[Hashable, Ready] = {}
         self._checked: set[Hashable] = set()
@@ -115,8 +115,8 @@ class Tier:
         fast = build.on_device(device, lambda: backend.submit([frame] * request.batch, layout)())[-len(layout.views)]
         select(fast, 1)  # raises if it is not finite
         compared = choice, choice.shape(request, device)
-        if (choice.backend, choice.precision) != ("eager", "fp32") and compared not in self._checked:
-            reference, whole = self._factory.reference(build), layout._replace(views=layout.views[:1])
+        whole = layout._replace(views=layout.views[:1])
+        if compared not in self._checked and (reference := self._factory.reference(choice, Request(whole), build)):
             plain = build.on_device(device, lambda: reference.submit([frame], whole)())[0]
             if problem := disagreement(plain, fast, choice.precision):
                 raise InferenceError(problem)
@@ -136,11 +136,12 @@ class Runner:
     """
 
     def __init__(
-        self, factory: BackendFactory, choices: Sequence[BackendChoice], usual: FrameLayout, background: bool
+        self, factory: Factory, choices: Sequence[BackendChoice], usual: FrameLayout, background: bool
     ) -> None:
-        self._build, self._background, self._frames = Build(beside_frames=background), background, 0
+        self._build, self._frames = Build(beside_frames=background), 0
         weakref.finalize(self, self._build.cancelled.set)
         at_start = Build(beside_frames=background and bool(_runners))
+        background = self._background = background and factory.has_eager  # else nothing could answer meanwhile
         slow = [choice for choice in choices if background and choice.takes_minutes]
         quick = [choice for choice in choices if choice not in slow]
         self._tiers = [Tier(factory, quick)]

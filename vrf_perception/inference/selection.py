@@ -29,6 +29,16 @@ class Candidates(NamedTuple):
     nms_state: np.ndarray | None = None
 
 
+class Suppression(NamedTuple):
+    """A kind of NMS. `iou` is None for a network that needs none. `by_class` lets only its own class suppress a box."""
+
+    iou: float | None = NMS_IOU
+    by_class: bool = False
+
+
+USUAL_SUPPRESSION = Suppression()  # the one that runs in a CUDA graph
+
+
 def top_candidates(boxes: Tensor, logits: Tensor) -> Tensor:
     """The top-k candidates and their NMS states as [B, N, 4 + classes + 1], with no host sync. NaN sorts first."""
     best = logits.amax(-1).topk(min(MAX_CANDIDATES, logits.shape[1])).indices
@@ -48,7 +58,7 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-np.maximum(logits, -80)))
 
 
-def select(candidates: Candidates, threshold: float) -> Detections:
+def select(candidates: Candidates, threshold: float, suppression: Suppression = USUAL_SUPPRESSION) -> Detections:
     """The objects that reach `threshold`, best first, in canvas pixels."""
     boxes, logits, nms_state = candidates
     by_class = np.ascontiguousarray(logits.T)
@@ -57,10 +67,10 @@ def select(candidates: Candidates, threshold: float) -> Detections:
     best = by_class.max(0)
     rows = np.flatnonzero(sigmoid(best) >= threshold)
     rows = rows[np.argsort(-best[rows], kind="stable")[:MAX_CANDIDATES]]
-    if nms_state is None or (nms_state[rows] == UNDECIDED).any():
-        rows = rows[nms(boxes[rows])]
-    else:
+    if suppression == USUAL_SUPPRESSION and nms_state is not None and not (nms_state[rows] == UNDECIDED).any():
         rows = rows[nms_state[rows] == KEPT]
+    elif suppression.iou is not None:
+        rows = rows[nms(boxes[rows], suppression.iou, classes=logits[rows].argmax(1) if suppression.by_class else None)]
     return Detections(boxes[rows], sigmoid(logits[rows]))
 
 
@@ -72,8 +82,12 @@ def _exceeds(a: Tensor, b: Tensor, iou: float) -> Tensor:
     return shared * (1 + 1 / iou) > (area_a + area_b).clamp(min=0)
 
 
-def nms(xyxy: np.ndarray, iou: float = NMS_IOU, views: np.ndarray | None = None) -> np.ndarray:
-    """The mask of the boxes kept, of boxes sorted by score. Given each box's view, only other views suppress it.
+def nms(
+    xyxy: np.ndarray, iou: float = NMS_IOU, views: np.ndarray | None = None, classes: np.ndarray | None = None
+) -> np.ndarray:
+    """The mask of the boxes kept, of boxes sorted by score.
+
+    Given each box's view, only other views suppress it. Given each box's class, only its own class does.
 
     Only boxes whose left edges are close are compared, which in aerial frames is a few pairs in a hundred.
     """
@@ -90,6 +104,9 @@ def nms(xyxy: np.ndarray, iou: float = NMS_IOU, views: np.ndarray | None = None)
     if views is not None:
         apart = views[first] != views[second]
         first, second = first[apart], second[apart]
+    if classes is not None:
+        alike = classes[first] == classes[second]
+        first, second = first[alike], second[alike]
     better, worse = np.minimum(first, second), np.maximum(first, second)
 
     kept = np.ones(len(xyxy), bool)

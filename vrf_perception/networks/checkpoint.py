@@ -12,6 +12,7 @@ import hashlib
 import json
 import math
 import os
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,6 +57,11 @@ class Checkpoint:
         path = Path(path).expanduser()
         if not path.is_file():
             raise ConfigError(f"no checkpoint file at {path}")
+        if path.suffix.lower() in (".pt", ".pth"):
+            command = f"yolo export model={shlex.quote(str(path))} format=onnx"
+            raise ConfigError(
+                f"{path} is a pickle, which can run code, so it is never opened: use the file from `{command}`"
+            )
         try:
             metadata = _read_metadata(path)
             tensors = safetensors.torch.load(path.read_bytes())  # safetensors itself opens only names in UTF-8

@@ -33,7 +33,7 @@ class DetectorSettings(Validated):
     model: str | None = setting("auto", optional(one_of(*MODELS)),
         "The network. `auto` is that of `weights`, or else `vrf_detr`.", live=True)
     weights: str | None = setting("", optional(text),
-        "A checkpoint to use in place of the shipped one, or `thermal`.", live=True)
+        "A checkpoint or a detector's ONNX file to use in place of the shipped weights, or `thermal`.", live=True)
     resolution: int = setting(DEFAULT_RESOLUTION, whole(*RESOLUTION_RANGE),
         "The long side of the network's input, in pixels. More finds smaller objects and takes longer.", live=True)
     precision: str = setting("auto", one_of(*PRECISIONS),
