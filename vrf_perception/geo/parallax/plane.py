@@ -99,7 +99,7 @@ class Fit:
     def triangulate(self, matches: Matches) -> np.ndarray:
         """[N, 3] the point of each second ray that is nearest to the first; NaN if they meet behind the camera."""
         first, second = self._positions()
-        turns = Rotation.from_rotvec(self.state[[[6, 7, 8], [12, 13, 14]]]).as_matrix()
+        turns = Rotation.from_rotvec([self.state[6:9], self.state[12:]]).as_matrix()
         before = matches.first @ (turns[0] @ self.poses[0].rotation).T
         after = matches.second @ (turns[1] @ self.poses[1].rotation).T
         normals = np.cross(after, before)
