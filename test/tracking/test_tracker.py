@@ -1,3 +1,4 @@
+import cv2
 import hypothesis
 import hypothesis.strategies as st
 import numpy as np
@@ -164,6 +165,22 @@ def test_colours_tell_apart_two_people_who_change_places_while_hidden(grey):
         return tracks.track_id.tolist()
 
     assert (last_ids(with_images=False), last_ids(with_images=True)) == ([2, 1], [1, 2])
+
+
+@pytest.mark.parametrize(("scene", "exposure", "kept"), [(1, 1, False), (0, 1, True), (0, 0.5, True)])
+def test_a_cut_to_another_scene_hands_on_no_identity_and_a_jolt_of_the_camera_loses_none(scene, exposure, kept):
+    def frame(seed, shift):
+        random, found = np.random.default_rng(seed), boxes(scatter(60, seed) / 2 + shift, size=16)
+        picture = cv2.resize(np.random.default_rng(shift).integers(256, size=(90, 160, 3), dtype=np.uint8), (1280, 720))
+        for left, top, right, bottom in found.xyxy.astype(int):
+            picture[top:bottom, left:right] = random.integers(60, 256, 3)
+        return found, picture
+
+    tracker, (found, picture) = Tracker(), frame(0, 0)
+    before = [tracker.update(found, stamp, picture).track_id for stamp in (0, 0.2, 0.4)][-1]
+    found, picture = frame(scene, 150)  # another ground too, so that optical flow finds nothing
+    after = tracker.update(found, 0.6, (picture * exposure).astype(np.uint8)).track_id
+    assert (np.isin(after, before).sum(), len(after), tracker.resets) == (60 * kept, 60, not kept)
 
 
 def test_an_object_that_steps_into_shade_and_scores_weakly_keeps_its_track():

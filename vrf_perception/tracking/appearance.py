@@ -39,3 +39,9 @@ def log_likelihood_ratio(known: np.ndarray, seen: np.ndarray) -> np.ndarray:
     squared = np.einsum("ij,ij->i", difference, difference) / difference.shape[1]
     ratio = ((UNDECIDED**2 + SAME**2) / (squared + SAME**2)) ** TAIL
     return np.where(np.isnan(ratio), 0, np.log(CHANGED + (1 - CHANGED) * ratio))
+
+
+def count_alike(known: np.ndarray, seen: np.ndarray) -> int:
+    """How many pairs of descriptors are not told apart, allowing for a change of exposure that they all share."""
+    exposure = np.median(np.nan_to_num(seen - known)) if len(seen) else 0
+    return int((log_likelihood_ratio(known, seen - exposure) >= 0).sum())

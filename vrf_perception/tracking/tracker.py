@@ -13,6 +13,7 @@ from vrf_perception.detections import Detections
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.settings import ROWS
 from vrf_perception.stamps import Step, Timeline
+from vrf_perception.tracking import appearance
 from vrf_perception.tracking.camera_motion import CameraMotion, Warp
 from vrf_perception.tracking.confirmation import Confirmation, credible
 from vrf_perception.tracking.image_motion import ImageMotion
@@ -29,6 +30,8 @@ TENTATIVE_MISSES = 3  # a track that is tentative, or was seen only once, ends a
 FINDABLE = 0.3  # drop a lost track once its position variance exceeds this share of the image area per detection
 COAST_MISSES = 8  # frames for which a missed object is still reported; after that it is probably hidden
 COAST_SPREAD = 0.4  # a predicted box is reported while its standard deviation is under this share of its side
+SCENE_OBJECTS = 8  # a change of scene is only judged between frames with this many objects, so not by chance
+SAME_SCENE = 0.25  # share of them that must be found again, in their own colours, where optical flow finds nothing
 LEAST_VIEW = (640, 480)  # pixels; assumed of a frame whose size is not known
 
 
@@ -74,8 +77,8 @@ class Tracker:
             0 reports detected boxes only.
 
     Attributes:
-        resets: how often the frames have forced a fresh start: time began again, the classes changed, or the picture
-            turned between landscape and portrait. Calls of `reset` do not count.
+        resets: how often the frames have forced a fresh start: time began again, the classes or the scene changed,
+            or the picture turned between landscape and portrait. Calls of `reset` do not count.
     """
 
     def __init__(
@@ -118,6 +121,9 @@ class Tracker:
             raise DataError(f"size must be a positive width and height, not {size}")
         seconds, paused = self._follow_time(stamp)
         self._follow_format(detections, size)
+        return self._track(detections, image, seconds, paused)
+
+    def _track(self, detections: Detections, image: np.ndarray | None, seconds: float, paused: bool) -> Tracks:
         state, threshold = self._state, np.float32(self.new_track_score)
         detections = detections if len(detections) else Detections.empty(state.tracks.scores.shape[1])
         boxes = Measurements.of(detections, image, state.extent)
@@ -126,11 +132,19 @@ class Tracker:
 
         # 1. Predict: move each track by its own velocity, and by the camera's motion.
         self._drop_ended(seconds, paused, confident.sum())
-        self._predict(seconds, boxes.shapes[confident], image)
+        flow = state.image_motion.measure(image)
+        self._predict(seconds, boxes.shapes[confident], flow)
 
-        # 2. Associate boxes with tracks.
+        # 2. Associate boxes with tracks. After a cut to another scene or camera, any match is chance: start afresh.
         tracks, existence = state.tracks, state.confirmation.existence(state.tracks)
         rows, columns, predicted, measured, jumped = match(tracks, boxes, state.camera.view, objects, existence)
+        expected = min(confident.sum(), ((tracks.ids > 0) & (tracks.misses == 0)).sum())
+        if image is not None and flow is None and expected >= SCENE_OBJECTS:
+            found_again = appearance.count_alike(tracks.colours[rows], boxes.colours[columns])
+            if found_again < SAME_SCENE * expected:
+                self._start_afresh(boxes.scores.shape[1])
+                self._follow_format(detections, (image.shape[1], image.shape[0]))
+                return self._track(detections, image, math.inf, paused=True)
 
         # 3. Correct the matched tracks.
         if jumped.any():
@@ -210,10 +224,9 @@ class Tracker:
         if len(rows) < len(tracks):
             self._state.tracks = tracks[rows]
 
-    def _predict(self, seconds: float, shapes: np.ndarray, image: np.ndarray | None) -> None:
-        """Moves the tracks to where they should be now. The picture and the boxes `shapes` show the camera's motion."""
+    def _predict(self, seconds: float, shapes: np.ndarray, flow: tuple[np.ndarray, np.ndarray, float] | None) -> None:
+        """Moves the tracks to where they should be now. The `flow` and the boxes `shapes` show the camera's motion."""
         tracks, camera = self._state.tracks, self._state.camera
-        flow = self._state.image_motion.measure(image)
         if not len(tracks) and seconds > self.lost_track_seconds:
             return
         tracks.predict(seconds)
