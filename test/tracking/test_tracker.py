@@ -228,6 +228,15 @@ def test_one_stray_stamp_loses_no_identity_and_reuses_none(stray):
     assert tracker.resets == (stray == 0)
 
 
+def test_stamps_that_run_late_and_then_catch_up_do_not_throw_moving_objects_ahead():
+    tracker = Tracker()
+    for frame in range(20):
+        found = boxes([*scatter(10), 300 + 50j + 8 * frame, 345 + 50j + 8 * frame])
+        tracks = tracker.update(found, frame / 10 - 0.55 * (10 <= frame < 16))
+        assert tracks.track_id.tolist() == list(range(1, 13))
+    assert np.allclose(tracks.xyxy, found.xyxy, atol=0.5)
+
+
 def test_a_stamp_that_never_advances_keeps_identities_and_lets_lost_tracks_expire():
     tracker = Tracker(lost_track_seconds=1)
     ids = [tracker.update(boxes(scatter(8)[frame > 5 :] + 9 * frame), 7).track_id.tolist() for frame in range(45)]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
+import statistics
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +27,8 @@ WEAKEST_SCORE = 0.1  # the detector's threshold that suits the tracker
 MAX_TRACKS = 2000  # bounds the memory and the time of a frame
 SHORTEST_STEP = 1e-3  # seconds; velocities are divided by the step
 USUAL_STEP = 1 / 30  # seconds; assumed between frames until their stamps have shown an interval
+RECENT_STEPS = 7  # the frame interval is the median of this many, so that jitter and dropped frames do not move it
+CATCHING_UP = 1.5  # stamps that lag are catching up, not jittering, in a step of this many frame intervals
 PAUSE = 3.0  # a gap of this many frame intervals is a pause in the stream, and not a slow camera
 TENTATIVE_MISSES = 3  # a track that is tentative, or was seen only once, ends after this many misses in a row
 FINDABLE = 0.3  # drop a lost track once its position variance exceeds this share of the image area per detection
@@ -61,8 +65,8 @@ class _State:
     confirmation: Confirmation = field(default_factory=Confirmation)
     extent: np.ndarray = field(default_factory=lambda: np.ones(2))  # the frame's size, or as far as any box has reached
     sized: bool = False  # whether `extent` is the frame's true size
-    interval: float = math.inf  # seconds between the last two frames whose stamps were in order
-    in_order: bool = True  # whether the last frame's stamp was
+    steps: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_STEPS))  # seconds between frames
+    lag: float = 0.0  # seconds by which late and frozen stamps have fallen behind the tracks
 
 
 class Tracker:
@@ -185,13 +189,18 @@ class Tracker:
         if step is Step.RETURN:
             self._state = self._before_jump
         state = self._state
-        was_in_order, state.in_order = state.in_order, seconds > 0
-        if not state.in_order or (step is Step.NEXT and not was_in_order):
-            # A late or frozen stamp does not tell how far objects have moved, and nor does the step away from it.
-            return (state.interval if math.isfinite(state.interval) else USUAL_STEP), False
-        paused = step is Step.GAP and seconds >= PAUSE * state.interval
-        state.interval = max(seconds, SHORTEST_STEP)
-        return state.interval, paused
+        interval = statistics.median_low(state.steps or [math.inf])
+        if seconds <= 0:  # a late or frozen stamp does not tell how far objects have moved
+            assumed = interval if math.isfinite(interval) else USUAL_STEP
+            state.lag += assumed - seconds
+            return assumed, False
+        if state.lag and seconds > CATCHING_UP * interval:  # that time has been counted already
+            counted = min(state.lag, seconds - interval)
+            seconds, state.lag = seconds - counted, state.lag - counted
+        paused = step is Step.GAP and seconds >= PAUSE * interval
+        seconds = max(seconds, SHORTEST_STEP)
+        state.steps.append(seconds)
+        return seconds, paused
 
     def _follow_format(self, detections: Detections, size: tuple[int, int] | None) -> None:
         """Takes up the frame's classes and size. Without a size, the frame reaches as far as any box has."""
