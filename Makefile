@@ -17,7 +17,7 @@ test:
 	scripts/in-env python -m ruff check
 	scripts/in-env python -m ruff format --check
 	scripts/in-env python -m mypy
-	scripts/in-env python -m pytest
+	OMP_NUM_THREADS=1 scripts/in-env python -m pytest -p xdist -n 2 --dist loadfile -p pytest_timeout --timeout 400
 
 demo: setup
 	@scripts/in-env vrf demo $${VRF_DEMO_SOURCE:+-- "$$VRF_DEMO_SOURCE"}

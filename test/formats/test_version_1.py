@@ -5,6 +5,7 @@ The bag is `sample_data.visdrone_video` at 10 frames a second. The run is the fi
 """
 
 import csv
+import json
 import subprocess
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from vrf_perception.datasets import read_dataset
 from vrf_perception.networks.checkpoint import Checkpoint
 from vrf_perception.training.machine import Machine
 from vrf_perception.training.run import Run
+from vrf_perception.training.splits import read_splits, with_classes
 from vrf_perception.training.trainer import train
 
 
@@ -56,3 +58,20 @@ def test_repeating_its_command_resumes_a_run_of_version_1(tmp_path, monkeypatch)
     result = Checkpoint.load(outcome.weights)
     assert outcome.finished and (result.class_names, result.training["steps"]) == (CLASSES, 2)
     assert [row["step"] for row in csv.DictReader((folder / "history.csv").read_text().splitlines())] == ["1", "2"]
+
+
+def test_a_run_of_version_1_keeps_a_parent_category_that_the_reader_now_drops(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    task, recipe = write_task(Path("task"), train=4, val=0), tiny_recipe(epochs=1)
+    splits = read_splits(task, None, recipe.val, 600)
+    with monkeypatch.context() as as_version_1:
+        as_version_1.setattr(
+            "vrf_perception.training.run.read_splits", lambda *_: (with_classes(splits[0], ("project", *CLASSES)), None)
+        )
+        with Run(task, recipe, machine=Machine("cpu")) as run:
+            run.checkpoint().save(run.path / "last.safetensors")
+    description = json.loads((run.path / "run.json").read_text())
+    del description["run"]["images"]
+    (run.path / "run.json").write_text(json.dumps(description))
+    with Run(task, recipe, machine=Machine("cpu")) as resumed:
+        assert (resumed.path, resumed.train.class_names) == (run.path, ("project", *CLASSES))

@@ -2,13 +2,14 @@
 
 import contextlib
 import dataclasses
+import json
 import math
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from vrf_perception.errors import DataError
+from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.evaluation.classes import ClassMap, Criteria
 from vrf_perception.inference.devices import choose_device
 from vrf_perception.networks.checkpoint import Checkpoint
@@ -20,8 +21,8 @@ from vrf_perception.training.objective import Objective
 from vrf_perception.training.optimizer import Optimizer
 from vrf_perception.training.processes import Processes
 from vrf_perception.training.recipe import Recipe
-from vrf_perception.training.run_folder import Progress, RunFolder, default_folder
-from vrf_perception.training.splits import fingerprint, image_digest, read_splits
+from vrf_perception.training.run_folder import Progress, RunFolder, default_folder, saved_runs
+from vrf_perception.training.splits import fingerprint, image_digest, read_splits, with_classes
 from vrf_perception.training.start import starting_point
 from vrf_perception.training.step import Step
 
@@ -46,6 +47,7 @@ class Run(contextlib.ExitStack):
         super().__init__()
         self.recipe, self.machine = recipe, machine or Machine()
         self.train, self.val = read_splits(data, split, recipe.val, recipe.validation_images)
+        self._keep_saved_classes(out)
         if self.val:
             ClassMap(self.train.class_names, self.val, Criteria())  # refuses unrelated classes now, not hours later
         try:
@@ -89,6 +91,20 @@ class Run(contextlib.ExitStack):
         tensors = {name: tensor.to("cpu", copy=True) for name, tensor in self.start.network.state_dict().items()}
         threshold = latest.get("threshold", self.start.threshold)
         return Checkpoint(self.start.architecture, self.train.class_names, threshold, tensors, training)
+
+    def _keep_saved_classes(self, out: str | Path | None) -> None:
+        """A run goes on with the classes that it began with. In 0.1.0 they included Roboflow's parent category.
+
+        The runs of that release are those whose identity has no `images`.
+        """
+        recipe = json.loads(json.dumps(self._recipe_without_paths()))
+        for identity, weights in saved_runs(out):
+            differing = {name for name in identity.keys() & recipe.keys() if identity[name] != recipe[name]}
+            if "images" not in identity and differing <= {"model", "weights", "teacher", "val"}:
+                with contextlib.suppress(ConfigError):
+                    names = Checkpoint.load(weights).class_names
+                    if fingerprint(relabelled := with_classes(self.train, names)) == identity["data"]:
+                        self.train, self.val = relabelled, self.val and with_classes(self.val, names)
 
     def _assemble(self, out: str | Path | None) -> None:
         recipe, machine = self.recipe, self.machine

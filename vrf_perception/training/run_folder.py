@@ -11,6 +11,7 @@ import hashlib
 import importlib.util
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,13 @@ def default_folder(model: str, identity: dict[str, Any]) -> Path:
     folder = named_after({name: value for name, value in identity.items() if name != "images"})
     images = _description(folder).get("run", {}).get("images", identity["images"])
     return folder if images == identity["images"] else named_after(identity)
+
+
+def saved_runs(out: str | Path | None) -> Iterator[tuple[dict[str, Any], Path]]:
+    """The identity and the latest weights of the run in `out` or, without one, of each run under runs/."""
+    for folder in [Path(out).expanduser()] if out else sorted(Path("runs").glob("*/")):
+        if (weights := folder / "last.safetensors").is_file() and (description := _description(folder)):
+            yield description["run"], weights
 
 
 def _description(folder: Path) -> dict[str, Any]:

@@ -55,6 +55,19 @@ def thinned(dataset: Dataset, most: int) -> Dataset:
     return replace(dataset, records=[dataset.records[index] for index in chosen])
 
 
+def with_classes(dataset: Dataset, class_names: tuple[str, ...]) -> Dataset:
+    """The data set relabelled for a longer list of classes. It stays as it is if the list lacks one of its own."""
+    if not set(dataset.class_names) < set(class_names):
+        return dataset
+    index = np.array([class_names.index(name) for name in dataset.class_names])
+
+    def moved(classes: np.ndarray) -> np.ndarray:
+        return np.where(classes < 0, classes, index[classes.clip(0)])  # below 0 are kinds of ignored region
+
+    records = [replace(r, class_id=moved(r.class_id), ignored_class=moved(r.ignored_class)) for r in dataset]
+    return replace(dataset, class_names=class_names, records=records)
+
+
 def fingerprint(dataset: Dataset) -> str:
     """Changes when an image's name or size, or any label, does; not when the folder moves."""
     digest = hashlib.sha256(repr(dataset.class_names).encode())
