@@ -7,6 +7,7 @@ is then fp32 up to the end of its activation, which the runtime turns into one i
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ class Form(NamedTuple):
         symmetric: activations are int8 with zero point 0. Otherwise they are uint8 with a zero point of their own,
             which doubles the resolution after a SiLU.
         least_inputs: a layer with fewer input channels stays in floating point.
+        widest_input: so does a layer whose input's range reaches further from zero.
         linear: linear layers are quantized as well as convolutions.
         pair_on_output: each convolution also gets a pair before its activation, and an int32 bias.
         keeps_bytes: pairs go after every convolution's activation, so that it writes bytes, and before the operators
@@ -41,13 +43,15 @@ class Form(NamedTuple):
 
     symmetric: bool = False
     least_inputs: int = 8
+    widest_input: float = math.inf
     linear: bool = True
     pair_on_output: bool = False
     keeps_bytes: bool = False
 
 
 FORMS = {
-    "tensorrt": Form(symmetric=True, linear=False),  # it refuses any other zero point, and moves pairs by itself
+    # TensorRT refuses any other zero point. Beyond 20, symmetric steps would erase a SiLU's negative values.
+    "tensorrt": Form(symmetric=True, widest_input=20, linear=False),
     "onnxruntime": Form(pair_on_output=True),
     "openvino": Form(least_inputs=3, keeps_bytes=True),
 }
@@ -123,7 +127,8 @@ class _Quantizer:
                 end = self._end_of_activation(with_bias.output[0])
                 layer = _Layer(node, with_bias, end, outputs, ranges[name][uses[name] - 1])
                 rounds_results = self.form.pair_on_output and layer.is_conv and not layer.writes_features
-                if inputs >= self.form.least_inputs and not rounds_results:
+                reach = max(-layer.calibrated.input_low, layer.calibrated.input_high)
+                if inputs >= self.form.least_inputs and reach <= self.form.widest_input and not rounds_results:
                     yield layer
 
     def _end_of_activation(self, output: str) -> str:
