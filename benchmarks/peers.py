@@ -125,7 +125,7 @@ def plot(latency: dict[Key, float], path: Path) -> None:
         points = {r: (ms, accuracy[m, r]) for (m, r, form), ms in latency.items() if (m, form) == (model, "default")}
         axes.plot(*zip(*points.values(), strict=True), "o-", label=f"{model} (AP measured)")
         for resolution, point in points.items():
-            axes.annotate(f"{resolution} px", point, (4, -11), textcoords="offset points", fontsize=8)
+            axes.annotate(f"{resolution} px", point, (-4, 6), textcoords="offset points", fontsize=8, ha="right")
     for model, ap in PUBLISHED_AP.items():
         forms = {form: ms for (m, r, form), ms in latency.items() if (m, r) == (model, 640)}
         axes.plot(list(forms.values()), [ap] * len(forms), "s:", fillstyle="none", label=f"{model} (AP from a paper)")
