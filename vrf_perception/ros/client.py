@@ -60,7 +60,8 @@ class CameraClient:
         self._connected = False
         self._arrays: deque[tuple[bytes, float]] = deque()
         self._timings: deque[FrameTiming] = deque()
-        self._answers: queue.SimpleQueue[tuple[bytes | None, FrameTiming, float]] = queue.SimpleQueue()
+        # Not a SimpleQueue: in Python 3.10 its get() can block for ever when the timeout is about to end.
+        self._answers: queue.Queue[tuple[bytes | None, FrameTiming, float]] = queue.Queue()
         self.listen(Detection2DArray, "detections", self._on_array, raw=True)
         self.listen(FrameTiming, "timing", self._on_timing)
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import rclpy
-from rcl_interfaces.srv import SetParametersAtomically
+from rcl_interfaces.srv import GetParameters, SetParametersAtomically
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
 
@@ -17,6 +17,8 @@ from vrf_perception.ros.messages import LATCHED_QOS
 from vrf_perception.ros.tools.process import NodeError, NodeProcess
 
 TIMEOUT = 300.0  # seconds: the first frame may wait for a TensorRT engine to be built
+_REPEATABLE = (GetParameters, SetParametersAtomically)  # services that do no harm when called twice
+_RESEND_SECONDS = 10.0  # longer than discovery takes
 _POLL_SECONDS = 0.005
 
 
@@ -63,9 +65,15 @@ class Peer(AbstractContextManager["Peer"]):
         client = next((client for client in self.node.clients if client.srv_name == name), None)
         client = client or self.node.create_client(service_type, name)
         self.wait_for(client.service_is_ready, f"the service {name}", timeout)
-        future = client.call_async(request)
-        self.wait_for(future.done, f"an answer from {name}", timeout)
-        return future.result()
+        futures, started = [client.call_async(request)], time.monotonic()
+
+        def answer() -> Any:
+            # A request or reply is lost if the server has not yet discovered this client.
+            if service_type in _REPEATABLE and time.monotonic() - started > len(futures) * _RESEND_SECONDS:
+                futures.append(client.call_async(request))
+            return next((future for future in futures if future.done()), None)
+
+        return self.wait_for(answer, f"an answer from {name}", timeout).result()
 
     def set_parameters(self, values: Mapping[str, Any], node_name: str = "/detector") -> Any:
         """Sets the parameters atomically. The result has `successful` and `reason`."""
