@@ -50,7 +50,10 @@ def write_photo(path, east, north, heading=0, pitch=90, second=0, bgr=None, erro
     segment = f"http://ns.adobe.com/xap/1.0/\0<x:xmpmeta><rdf:Description {fields}/></x:xmpmeta>".encode()
     PIL.Image.fromarray(bgr[..., ::-1]).save(file := io.BytesIO(), "JPEG", exif=tags, quality=100, subsampling=0)
     path.parent.mkdir(exist_ok=True)
-    path.write_bytes(b"\xff\xd8\xff\xe1" + (len(segment) + 2).to_bytes(2, "big") + segment + file.getvalue()[2:])
+    tables = b"\xff\xdb\x00"  # which follow the EXIF
+    path.write_bytes(
+        file.getvalue().replace(tables, b"\xff\xe1" + (len(segment) + 2).to_bytes(2, "big") + segment + tables, 1)
+    )
     return path
 
 

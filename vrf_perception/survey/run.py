@@ -104,10 +104,11 @@ def _tiles(viewpoints: Sequence[Viewpoint], settings: Settings) -> tuple[int, fl
     """The number of tiles, and the metres a pixel in the middle of a usual frame. Pixels are hardly enlarged."""
     shown = [(each.camera, corners) for each in viewpoints if (corners := footprint(each)) is not None]
     if not shown:
-        raise DataError(
-            "no frame shows the ground: the camera is not above it (give --ground-height or --terrain), "
-            "or does not point down"
-        )
+        highest = max(each.pose.position[2] - each.ground.height for each in viewpoints)
+        if highest <= 0:
+            cure = "give --ground-height, in metres above take-off, or --terrain"
+            raise DataError(f"the camera is never above the ground: its greatest height is {highest:.1f} m; {cure}")
+        raise DataError("no frame shows the ground, as the camera points above the horizon")
     side = np.median([max(camera.width, camera.height) for camera, _ in shown])
     metres = np.median([shape.metres_a_pixel for _, shape in shown])
     wanted = math.ceil(side * metres / GROUND_RESOLUTION / settings.resolution)
