@@ -2,7 +2,7 @@
 
     scripts/in-env python benchmarks/objects.py merging
     scripts/in-env python benchmarks/objects.py scaling PHOTOS [--model mfa_yolo_n]
-    scripts/in-env python benchmarks/objects.py counting [--tilt 45 --drift 5]
+    scripts/in-env python benchmarks/objects.py counting [--tilt 0 --drift 5]
 
 `merging` times `ObjectMap.update` on a second pass over stored cars. `scaling` runs `vrf survey` on a folder of
 geotagged photos, and on ten copies of it. `counting` flies the rendered flight out and back through the pipeline.
@@ -91,7 +91,7 @@ def main():
     parser.add_argument("measure", choices=("merging", "scaling", "counting"))
     parser.add_argument("photos", nargs="?", type=Path)
     parser.add_argument("--frames", type=int, default=300)
-    parser.add_argument("--tilt", type=float, default=0)
+    parser.add_argument("--tilt", type=float, default=30)
     parser.add_argument("--drift", type=float, default=0, help="metres by which the poses are off on the way back")
     add_detector_options(parser)
     args = parser.parse_args()

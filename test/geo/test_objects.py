@@ -137,6 +137,19 @@ def test_a_moving_object_is_one_path_and_takes_no_parked_car_with_it(kind, speed
     assert len(drone.fly(8, 80, [])) == len(drone.map.objects(0.2))
 
 
+def test_at_the_frames_edge_a_passing_car_is_told_from_a_parked_one_that_comes_into_view():
+    objects, locator = ObjectMap(), Locator(NAMES)
+    for step in range(6):  # north at 10 m/s. The driver keeps pace, half in view.
+        parked = [[x, 100 + 10 * step, x + 20, 140 + 10 * step] for x in (100, 200, 300)]
+        boxes = np.array([*parked, [400, -36 + 10 * step, 420, 4 + 10 * step], [0, 200, 12, 240]]).clip(0)
+        pose = camera_pose(Pose.from_angles((0, step, 50), yaw=90), Pose.from_angles((0, 0, 0), pitch=90))
+        viewpoint = Viewpoint(CAMERA, replace(pose, covariance=ERRORS), Ground(0, 15))
+        targets = locator.locate(Detections(boxes, [[0.9, 0, 0]] * 5, range(5)), step / 10, *viewpoint[:4])
+        objects.update(targets, NAMES, step / 10, viewpoint)
+    found = objects.objects()
+    assert len(found) == 5 and found.ids[found.moving].tolist() == [5]
+
+
 def test_two_cameras_that_see_the_same_cars_share_them():
     left = Drone()
     right = Drone(left.map, camera=1)

@@ -30,7 +30,7 @@ KINDS = {
     "bus": Kind("vehicle", 2.5, 20.0),
 }
 SIZE_ERROR = 0.15  # the standard deviation of the logarithm of a box's side, at a known distance
-CUT_SHARE = 0.75  # the most of its object that a box is taken to show, if the frame's edge cuts it
+CUT_SHARE = 0.73  # the most of its object that a box is taken to show, if the frame's edge cuts it
 MAX_SIZE_PENALTY = 5.0  # log odds; enough to unlist the surest box
 
 

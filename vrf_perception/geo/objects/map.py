@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vrf_perception.geo.locator import EDGE, Targets
+from vrf_perception.geo.locator import Targets
 from vrf_perception.geo.objects.frame import EarthTie, MapFrame, Moment, transform
 from vrf_perception.geo.objects.listing import Objects, add_objects, list_objects
-from vrf_perception.geo.objects.motion import follow_motion
+from vrf_perception.geo.objects.motion import follow_motion, steps_of
 from vrf_perception.geo.objects.pairing import pair_rows
 from vrf_perception.geo.objects.table import ObjectTable
 from vrf_perception.geo.objects.views import View
@@ -39,6 +39,7 @@ LEAST_STD = 0.05  # m, added to every sighting so that exact poses give an inver
 @dataclass
 class _CameraState:
     frame: MapFrame
+    stamp: float | None = None
     epoch: int = 0
     shift: complex | None = None
     aligned_at: float = -np.inf
@@ -98,6 +99,7 @@ class ObjectMap:
             state = self._cameras.setdefault(camera, _CameraState(MapFrame(self._map_from_world)))
             detected = np.flatnonzero(getattr(tracks, "detected", np.ones(len(tracks), bool)))
             track_ids = -1 - self._last_id - detected if tracks.track_id is None else tracks.track_id[detected]
+            interval, state.stamp = 0 if state.stamp is None else abs(stamp - state.stamp), stamp
             jumped = self._follow_world(state, stamp, viewpoint, track_ids, targets.positions[detected])
             view = View.of(viewpoint.camera, state.frame.pose)
 
@@ -105,6 +107,7 @@ class ObjectMap:
             rows, any_new = self._open_rows(state, camera, track_ids, stamp)
             if len(rows):
                 self._add_sightings(rows, targets, detected, class_names, stamp, state.frame, view, jumped)
+            self._table.watched[rows] += 1 if is_photo else min(interval / LOOK_SECONDS, 1)
             if is_photo:
                 self._align_photo(state, rows, earlier, view)
             else:
@@ -192,7 +195,7 @@ class ObjectMap:
         xyz = transform(frame.map_from_world, targets.positions[chosen])
         covariance = turn @ targets.position_covariances[chosen] @ turn.T
         flat = covariance[:, (0, 0, 1), (0, 1, 1)] + (LEAST_STD**2, 0, LEAST_STD**2)
-        whole = np.minimum(xyxy[:, :2], view.size - xyxy[:, 2:]).min(1) >= EDGE * view.size.max()
+        whole = ~view.cut_edges(xyxy).any(1)
         scale = np.abs(view.metres_a_pixel(xyz))
         sides = np.maximum(xyxy[:, 2:] - xyxy[:, :2], 1) * scale[:, None]
         columns = table.classes.columns(tuple(class_names))
@@ -210,10 +213,12 @@ class ObjectMap:
         if jumped:
             table.forget_places(rows, stamp)
         elif targets.tracks.track_id is not None:
+            steps = steps_of(table, rows, xyz, xyxy, view)
             velocities = targets.velocities[chosen, :2] @ (1, 1j)
             spread = targets.velocity_covariances[chosen][:, (0, 0, 1), (0, 1, 1)] + (1e-6, 0, 1e-6)
-            follow_motion(table, rows, stamp, xyz, flat, velocities, spread)
+            follow_motion(table, rows, stamp, steps, xyz, flat, velocities, spread)
         table.add_places(rows, xyz, flat, whole)
+        table.box[rows] = xyxy
         table.found_at[rows] = np.maximum(table.found_at[rows], scale)
 
     def _align_video(self, state: _CameraState, rows: np.ndarray, view: View) -> None:

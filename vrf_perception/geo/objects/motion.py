@@ -4,11 +4,13 @@ import numpy as np
 
 from vrf_perception.geo.objects.alignment import eigenvalues, squared_mahalanobis
 from vrf_perception.geo.objects.table import ObjectTable
+from vrf_perception.geo.objects.views import View
 
 MOVING_SIGMAS = 3.5  # a velocity or a displacement must be this significant to be motion
 RELATIVE_SIGMAS = 2.2  # enough for a displacement relative to other objects, which share most of the error
+NOISE_MARGIN = 5.0  # times the median displacement of standing objects, which is enough at a driving speed
 LEAST_STILL = 3  # objects whose median step is taken to be the error of the poses
-TRAVEL_SIZES = 0.75  # of its own size that an object must move; a box's centre moves by half as it enters the frame
+TRAVEL_SIZES = 0.75  # of its own size that an object must move, or half that at a driving speed
 WALKING_SPEED = 0.6  # m/s; anything slower stands still
 DRIVING_SPEED, DRIVING_SIGMAS = 4.0, 2.0  # m/s that noise seldom reaches, so that less significance is needed
 KNOWN_SPEED = 2.0  # m/s: a velocity with a larger standard deviation cannot show that an object has stopped
@@ -17,10 +19,19 @@ LEAST_PATH_POINTS = 4  # an object that stops after a shorter path was moved onl
 MAX_PATH_POINTS = 64  # a longer path drops every second point
 
 
+def steps_of(table: ObjectTable, rows: np.ndarray, xyz: np.ndarray, xyxy: np.ndarray, view: View) -> np.ndarray:
+    """How far each row has moved since its latest sighting. Of a box that the frame cuts, the opposite side counts."""
+    before = table.box[rows]
+    cut = (view.cut_edges(xyxy) | view.cut_edges(before)).astype(float)
+    growth = (xyxy[:, 2:] - xyxy[:, :2]) - (before[:, 2:] - before[:, :2])
+    return xyz[:, :2] @ (1, 1j) - table.latest[rows] + view.on_ground(xyz, (cut[:, :2] - cut[:, 2:]) * growth / 2)
+
+
 def follow_motion(
     table: ObjectTable,
     rows: np.ndarray,
     stamp: float,
+    steps: np.ndarray,
     xyz: np.ndarray,
     covariance: np.ndarray,
     velocities: np.ndarray,
@@ -33,15 +44,23 @@ def follow_motion(
     """
     points, was_moving = xyz[:, :2] @ (1, 1j), table.moving[rows]
     is_old = table.first_frame[rows] < table.last_frame[rows]
-    steps = np.where(is_old, points - table.latest[rows], 0)
+    steps = np.where(is_old, steps, 0)
     still = steps[is_old & ~was_moving]
     has_reference = len(still) >= LEAST_STILL
     table.travel[rows] += steps - is_old * (complex(*np.median([still.real, still.imag], 1)) if has_reference else 0)
     travel, offset, speed = table.travel[rows], points - table.place[rows], np.abs(velocities)
+    distance, seconds = np.abs(travel), np.abs(stamp - table.since[rows])
+    sigmas = np.sqrt(squared_mahalanobis(travel, covariance))
+    least_sigmas = np.full(len(rows), RELATIVE_SIGMAS if has_reference else MOVING_SIGMAS)
     least_travel = np.maximum(TRAVEL_SIZES * table.size(rows), PATH_STEP)
-    away = (np.abs(travel) > least_travel) & (np.abs(offset) > least_travel / 3)  # the mean follows at half the speed
-    away &= squared_mahalanobis(travel, covariance) > (RELATIVE_SIGMAS if has_reference else MOVING_SIGMAS) ** 2
-    walked = away & (np.abs(travel) > WALKING_SPEED * np.abs(stamp - table.since[rows]))
+    if has_reference:  # how far standing objects seem to travel shows how noisy the poses really are
+        noise = NOISE_MARGIN * np.median(sigmas[is_old & ~was_moving])
+        drives = distance > DRIVING_SPEED * seconds
+        least_sigmas[drives] = min(noise, RELATIVE_SIGMAS)
+        least_travel[drives] /= 2
+    away = (distance > least_travel) & (sigmas > least_sigmas)
+    away &= np.abs(offset) > least_travel / 3  # the mean follows at half the speed
+    walked = away & (distance > WALKING_SPEED * seconds)
     significance = squared_mahalanobis(velocities, velocity_covariance)
     fast = (
         is_old

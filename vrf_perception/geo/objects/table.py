@@ -11,6 +11,7 @@ from vrf_perception.geo.objects.kinds import Classes
 
 CUT_WEIGHT = 0.05  # of a box that the frame's edge cuts, against 1 for a whole one
 LOOKS_KEPT = 12.0  # hits and misses are scaled down to this many, so that an object that has left fades
+LEAST_LOOK = 0.2  # the share of a look that even one frame of a video is worth
 HIT_EVIDENCE = 0.5  # log odds for each e-fold of hits; a detector repeats its errors, so they do not simply add up
 MISS_EVIDENCE = 2.5  # log odds lost for each e-fold by which the looks outnumber the hits
 SLIVER_EVIDENCE = 6.0  # log odds lost for each e-fold by which even its best box falls short of showing all of it
@@ -27,12 +28,14 @@ class ObjectTable:
     Attributes:
         place: east + i north, in the map's frame. It follows from `place_sums`, as `height` and `covariance` do.
         correction: from `place` to where the row is relative to its neighbours, by the latest alignment.
-        latest, travel: the latest sighting, and how far it has moved `since`, relative to the rest of the frame.
+        box, latest: the latest sighting, in pixels and on the map.
+        travel: how far it has moved `since`, relative to the objects that stand still.
         since: the stamp from which `place_sums` count.
         parent: the older row that this one is taken to be another view of, or -1.
         is_open: whether a camera's track still adds to it. Until then, its `parent` may change.
         found_at: the most metres a pixel at which it has been detected.
         shown: the largest share of it that a box has shown.
+        watched: the looks for which it has been seen, which in a video may be less than one.
         paths: for the rows that have moved, their stamps and places [N, 4].
     """
 
@@ -44,7 +47,8 @@ class ObjectTable:
         self.is_open, self.moving, self.seen_since_look = (np.zeros(0, bool) for _ in range(3))
         self.place, self.correction, self.latest, self.travel = (np.zeros(0, complex) for _ in range(4))
         self.height, self.since, self.stamp, self.hits, self.misses = (np.zeros(0) for _ in range(5))
-        self.found_at, self.shown = np.zeros(0), np.zeros(0)
+        self.box = np.zeros((0, 4))
+        self.found_at, self.shown, self.watched = np.zeros(0), np.zeros(0), np.zeros(0)
         self.covariance, self.place_sums, self.box_sums = np.zeros((0, 3)), np.zeros((0, 12)), np.zeros((0, 4))
         self.paths: dict[int, list[tuple[float, ...]]] = {}
         self._free: list[int] = []
@@ -118,7 +122,7 @@ class ObjectTable:
         """New rows for objects of which only the results are known. `judge` gives the same `scores` back."""
         rows, whole = self.new_rows(ids), np.ones(len(ids), bool)
         self.hits[rows], self.found_at[rows] = np.minimum(counts, LISTED_HITS), sizes / LISTED_PIXELS
-        self.shown[rows] = 1
+        self.shown[rows] = self.watched[rows] = 1
         self.add_places(rows, xyz, std[:, None] ** 2 * (1, 0, 1), whole)
         self.add_boxes(rows, scores, sizes, HIT_EVIDENCE * np.log(self.hits[rows]), whole)
         self.box_sums[rows] *= counts[:, None]
@@ -133,7 +137,7 @@ class ObjectTable:
 
     def merge(self, rows: np.ndarray, into: np.ndarray) -> None:
         """Adds the distinct `rows` to those `into`, and removes them."""
-        for column in (self.place_sums, self.box_sums, self.hits, self.misses):
+        for column in (self.place_sums, self.box_sums, self.hits, self.misses, self.watched):
             np.add.at(column, into, column[rows])
         for column in (self.found_at, self.shown):
             np.maximum.at(column, into, column[rows])
@@ -178,7 +182,11 @@ class ObjectTable:
         class_id = means[:, _SCORES].argmax(1)
         hits = np.where(self.hits[rows] > 0, self.hits[rows], 1)  # one that was seen between two looks has none yet
         looks = hits + self.classes.miss_weight[class_id] * self.misses[rows]
-        evidence = HIT_EVIDENCE * np.log(hits) - MISS_EVIDENCE * np.log(looks / hits) - means[:, _PENALTY]
+        evidence = (
+            HIT_EVIDENCE * np.log(hits * self.watched[rows].clip(LEAST_LOOK, 1))
+            - MISS_EVIDENCE * np.log(looks / hits)
+            - means[:, _PENALTY]
+        )
         evidence += SLIVER_EVIDENCE * self.classes.miss_weight[class_id] * np.log(self.shown[rows])
         return class_id, expit(logit(means[:, _SCORES].max(1).clip(0.001, 0.999)) + evidence)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vrf_perception.geo.camera import Camera
+from vrf_perception.geo.locator import EDGE
 from vrf_perception.geo.pose import Pose
 
 VIEW_MARGIN = 2.0  # m by which an object must be inside the picture, as its place and the pose are both uncertain
@@ -29,6 +30,17 @@ class View(NamedTuple):
 
     def metres_a_pixel(self, points: np.ndarray) -> np.ndarray:
         return points @ self.projection[2, :3] + self.projection[2, 3]
+
+    def cut_edges(self, xyxy: np.ndarray) -> np.ndarray:
+        """[N, 4] which sides of each box are the frame's edge."""
+        return np.hstack([xyxy[:, :2], self.size - xyxy[:, 2:]]) < EDGE * self.size.max()
+
+    def on_ground(self, points: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+        """Small steps [N, 2] in the picture, at `points`, as east + i north on level ground."""
+        projected = points @ self.projection[:, :3].T + self.projection[:, 3]
+        scale = projected[:, 2, None, None]
+        jacobian = (self.projection[:2, :2] - projected[:, :2, None] / scale * self.projection[2, :2]) / scale
+        return np.linalg.solve(jacobian, pixels[..., None])[..., 0] @ (1, 1j)
 
     def reach(self, found_at: float) -> float:
         """A distance from the camera, in metres, beyond which `shows` is false."""
