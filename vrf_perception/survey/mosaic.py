@@ -14,7 +14,7 @@ from vrf_perception.survey.recording import Frame
 
 SIDE = 2400  # pixels along the mosaic's longer side
 FARTHEST = 2.5  # camera heights from the point below it; farther ground is too foreshortened to draw
-NEW_VIEW = 0.15  # a frame is drawn if its middle is this many camera heights from that of the last one drawn
+NEW_VIEW = 0.06  # a frame is drawn if its middle is this many camera heights from that of the last one drawn
 QUALITY = 70  # of WebP, which keeps the unseen ground transparent
 _GRID = np.stack(np.meshgrid(np.linspace(0, 1, 5), np.linspace(0, 1, 5)), 2).reshape(-1, 2)  # as shares of a frame
 

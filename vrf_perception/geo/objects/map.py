@@ -22,7 +22,7 @@ from vrf_perception.geo.objects.views import View
 from vrf_perception.geo.pose import CannotLocate, Pose
 from vrf_perception.geo.rig import Viewpoint
 
-MAX_OBJECTS = 20_000  # about 9 MB; beyond it, the lowest scores are forgotten
+MAX_OBJECTS = 20_000  # about 8 MB; beyond it, the lowest scores are forgotten
 FORGOTTEN_SHARE = 0.05  # of the limit, forgotten at once so that it is seldom done
 CLOSE_SECONDS = 1.0  # a row closes when its track has been unseen this long; if the track returns, it is aligned anew
 MOVING_CLOSE_SECONDS = 10.0  # the same for a moving object, which only its track can identify
@@ -195,7 +195,7 @@ class ObjectMap:
         xyz = transform(frame.map_from_world, targets.positions[chosen])
         covariance = turn @ targets.position_covariances[chosen] @ turn.T
         flat = covariance[:, (0, 0, 1), (0, 1, 1)] + (LEAST_STD**2, 0, LEAST_STD**2)
-        whole = ~view.cut_edges(xyxy).any(1)
+        whole = view.cut_edges(xyxy).sum(1) == 0
         scale = np.abs(view.metres_a_pixel(xyz))
         sides = np.maximum(xyxy[:, 2:] - xyxy[:, :2], 1) * scale[:, None]
         columns = table.classes.columns(tuple(class_names))
