@@ -79,8 +79,8 @@ def test_a_foreign_or_damaged_file_is_named_as_such(tmp_path, metadata, cause):
 def test_a_truncated_file_and_a_pickle_are_refused(tmp_path):
     (tmp_path / "half").write_bytes(shipped_weights("mfa_yolo_n").read_bytes()[:100_000])
     torch.save({"x": torch.ones(2)}, tmp_path / "best.pt")
-    for name in ("half", "best.pt"):
-        with pytest.raises(ConfigError, match="corrupt"):
+    for name, cause in (("half", "corrupt"), ("best.pt", "is a pickle")):
+        with pytest.raises(ConfigError, match=cause):
             Checkpoint.load(tmp_path / name)
 
 
