@@ -32,6 +32,7 @@ EARLIER_LOOKS = 64  # remembered, so that a new object also loses score for the 
 MAX_EARLIER_MISSES = 2  # as it may just have arrived
 EPOCH_SECONDS = 10.0  # a video's poses keep their error for about this long
 EPOCH_SHIFT = 1.0  # m; a larger change of the alignment starts a new epoch
+EPOCH_GROUND = 2.0  # so does a doubt about the ground's height that falls by this factor, as when parallax finds it
 FEW_OBJECTS = 8  # a photo with no more may have been aligned a bay off, so the next one's shift is tried on it
 LEAST_STD = 0.05  # m, added to every sighting so that exact poses give an invertible covariance
 
@@ -45,6 +46,7 @@ class _CameraState:
     aligned_at: float = -np.inf
     looked_at: float = -np.inf
     epoch_at: float = -np.inf
+    epoch_ground_std: float = 0.0
     view: View | None = None  # of the previous photo
     rows: dict[int, int] = field(default_factory=dict)  # the open ones, by track
 
@@ -113,7 +115,7 @@ class ObjectMap:
             else:
                 self._close_ended(state)
                 if any_new or abs(stamp - state.aligned_at) >= ALIGN_SECONDS:
-                    self._align_video(state, rows, view)
+                    self._align_video(state, rows, view, targets.ground.std)
             if is_photo or abs(stamp - state.looked_at) >= LOOK_SECONDS:
                 self._look(state, camera, view)
             ids = np.zeros(len(tracks), np.int64)
@@ -221,11 +223,12 @@ class ObjectMap:
         table.box[rows] = xyxy
         table.found_at[rows] = np.maximum(table.found_at[rows], scale)
 
-    def _align_video(self, state: _CameraState, rows: np.ndarray, view: View) -> None:
+    def _align_video(self, state: _CameraState, rows: np.ndarray, view: View, ground_std: float) -> None:
         table, state.aligned_at = self._table, self.stamp
         shift = pair_rows(table, rows[~table.moving[rows]], view, state.shift)
-        if abs((shift or 0) - (state.shift or 0)) > EPOCH_SHIFT or abs(self.stamp - state.epoch_at) > EPOCH_SECONDS:
-            state.epoch, state.epoch_at = self.version, self.stamp
+        is_over = abs(self.stamp - state.epoch_at) > EPOCH_SECONDS or EPOCH_GROUND * ground_std < state.epoch_ground_std
+        if is_over or abs((shift or 0) - (state.shift or 0)) > EPOCH_SHIFT:
+            state.epoch, state.epoch_at, state.epoch_ground_std = self.version, self.stamp, ground_std
         state.shift, table.epoch[rows] = shift, state.epoch
 
     def _align_photo(self, state: _CameraState, rows: np.ndarray, earlier: np.ndarray, view: View) -> None:
