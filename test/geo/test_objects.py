@@ -219,7 +219,10 @@ def test_a_saved_list_is_continued_in_another_world_frame(tmp_path):
     assert places(found[~found.moving]) == pytest.approx(np.add(ROW, (-70 + 1.5, 30)), abs=1.5)
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"features": [{"geometry": null, "properties": {"name": "field"}}]}'])
+@pytest.mark.parametrize(
+    "text",
+    ["", "[]", '{"version": 2, "features": []}', '{"features": [{"geometry": null, "properties": {"name": "field"}}]}'],
+)
 def test_another_programs_file_is_refused(tmp_path, text):
     (tmp_path / "a.geojson").write_text(text)
     with pytest.raises(DataError, match="not a list of objects"):

@@ -12,6 +12,7 @@ from vrf_perception.errors import DataError
 from vrf_perception.files import replacing
 from vrf_perception.geo.objects.listing import Objects
 
+VERSION = 1
 DEGREE_DECIMALS = 7  # 1 cm
 
 
@@ -45,7 +46,7 @@ def features(objects: Objects) -> Iterator[dict[str, Any]]:
 def write_geojson(path: Path, objects: Objects) -> None:
     """Replaces the file in one step. It is written a line at a time, which lets other threads run."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
-        file.write('{"type": "FeatureCollection", "features": [')
+        file.write(f'{{"type": "FeatureCollection", "version": {VERSION}, "features": [')
         for index, feature in enumerate(features(objects)):
             file.write(f"{',' if index else ''}\n{json.dumps(feature, allow_nan=False)}")
         file.write("\n]}\n")
@@ -54,7 +55,10 @@ def write_geojson(path: Path, objects: Objects) -> None:
 def read_geojson(path: Path) -> Objects:
     """What `write_geojson` wrote, without positions in a world frame, which may have changed since."""
     try:
-        found = json.loads(path.read_bytes())["features"]
+        content = json.loads(path.read_bytes())
+        if content.get("version", VERSION) != VERSION:  # a GIS that saves the file drops the member
+            raise ValueError(f"it has format version {content['version']}: upgrade vrf_perception to read it")
+        found = content["features"]
         rows = [feature["properties"] for feature in found]
         points = [(feature["geometry"] or {}).get("coordinates", [np.nan] * 2)[1::-1] for feature in found]
         geodetic = np.array([[*point, row.get("altitude_m")] for point, row in zip(points, rows, strict=True)], float)
