@@ -9,7 +9,7 @@ import bag_player
 import blob_node
 import numpy as np
 import pytest
-from node_probes import parameter
+from node_probes import PATIENCE, parameter
 from sample_data import write
 from sensor_msgs.msg import Image
 
@@ -127,6 +127,23 @@ def test_a_terminated_replay_gives_the_thresholds_back(attached, running, tmp_pa
         process.send_signal(signal.SIGTERM)
     assert process.returncode == 130
     assert settings(running) == before
+
+
+def test_the_node_takes_its_thresholds_back_from_a_replay_that_falls_silent(attached, running, tmp_path):
+    """To the node, a stopped replay is the same as one that was killed or has lost its link."""
+    before, bag = settings(running), blob_bag(tmp_path, frames=200, order=blob_node.SLOW)
+    command = [sys.executable, "-m", "vrf_perception.cli", "replay", bag, "--attach", "front"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        running.wait_for(lambda: settings(running) != before, "the replay to start")
+        process.send_signal(signal.SIGSTOP)
+        try:
+            assert running.set_parameters({"hypothesis_threshold": 0.3}).successful  # a user's choice is kept
+            running.wait_for(lambda: settings(running) == [before[0], 0.3, before[2]], "the lease to lapse", PATIENCE)
+        finally:
+            process.send_signal(signal.SIGCONT)
+            running.set_parameters({"hypothesis_threshold": before[1]})
+        assert "put its thresholds back" in process.communicate()[1] and process.returncode == 1
+    assert "their client has gone" in running.process.output and settings(running) == before
 
 
 def test_a_live_camera_and_an_absent_node_are_refused(attached, running, tmp_path, monkeypatch):

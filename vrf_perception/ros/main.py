@@ -112,6 +112,7 @@ def _refuse(problem: str) -> int:
 def _run(node: Any, stop: _Exit) -> None:
     from rclpy.lifecycle import TransitionCallbackReturn
 
+    from vrf_perception.ros.node.lease import ParameterLease
     from vrf_perception.ros.node.lifecycle import DetectorExecutor
 
     library_log = logging.getLogger("vrf_perception")
@@ -126,6 +127,7 @@ def _run(node: Any, stop: _Exit) -> None:
             return
     gc.collect()  # now, or the full collection that torch's import has made due would hold up a frame
 
+    ParameterLease(node)
     executor = DetectorExecutor()
     executor.add_node(node)
     threading.Thread(target=_watch, args=(node, stop), name="watchdog", daemon=True).start()
