@@ -35,6 +35,10 @@ class SharedDetector:
     Args:
         make_detector: takes `Detector`'s arguments, and is used in its place.
         background: `Detector`'s argument of that name.
+
+    Attributes:
+        builds: how many detectors have been taken into use, the first included.
+        build_seconds: how long the slowest build so far took.
     """
 
     info: ModelInfo
@@ -49,6 +53,7 @@ class SharedDetector:
         self._background = background
         self._lock = threading.RLock()
         self.rebuilds, self.rebuilt_at = 0, -math.inf
+        self.builds, self.build_seconds = 0, 0.0
         self._adopt(self._build(settings), settings)
 
     def detect(self, frames: Sequence[np.ndarray]) -> tuple[list[Detections], ModelInfo, dict[str, float]]:
@@ -95,10 +100,14 @@ class SharedDetector:
 
     def _build(self, settings: Settings) -> Any:
         arguments = {name: getattr(settings, name) for name in (*_NEED_A_NEW_DETECTOR, "classes")}
-        return self._make_detector(**arguments, background=self._background)
+        started = time.monotonic()
+        detector = self._make_detector(**arguments, background=self._background)
+        self.build_seconds = max(self.build_seconds, time.monotonic() - started)
+        return detector
 
     def _adopt(self, detector: Any, settings: Settings) -> None:
         self._detector, self._own_threshold = detector, detector.threshold
+        self.builds += 1
         self._tune(settings)
 
     def _tune(self, settings: Settings) -> None:

@@ -115,6 +115,22 @@ def test_inference_that_never_returns_ends_the_process_and_until_then_the_node_c
         assert node.process.wait(PATIENCE) == EXIT_FAULT and "the detector has hung" in node.output
 
 
+@pytest.mark.parametrize("slow", ["rebuild", "new size"])
+def test_a_build_that_takes_longer_than_any_frame_may_is_no_hang(slow):
+    """A frame may take 1 s. A rebuild, which is as slow as the first build, or a new size takes 2 s."""
+    setup = "import time; from vrf_perception.ros.node import worker; worker.MIN_HANG_SECONDS = 1; "
+    if slow == "rebuild":
+        setup += "worker.FIRST_FRAME_FACTOR = 1; build = blob_node.BlobDetector.__init__; "
+        setup += "blob_node.BlobDetector.__init__ = lambda *a, **k: time.sleep(2) or build(*a, **k)"
+    else:
+        setup += "worker.FIRST_FRAME_FACTOR = 60; blob_node.SLOW_SECONDS = 2"
+    with running_node({"frame_timeout": 0.1}, command=blob_node.command_with(setup)) as camera:
+        camera.detect(picture(BOX))
+        camera.detect(picture(order=FAULT) if slow == "rebuild" else picture(size=(80, 60), order=blob_node.SLOW))
+        assert len(camera.detect(picture(BOX, size=(90, 60))).detections) == 1
+        assert "has hung" not in camera.peer.process.output
+
+
 def test_a_hang_that_holds_the_gil_ends_the_process_too():
     hang = "blob_node.BlobDetector.batch = lambda *_: __import__('ctypes').PyDLL(None).sleep(600)"
     shorter = "from vrf_perception.ros import main; main.FROZEN_SECONDS = 3"

@@ -4,8 +4,11 @@ import logging
 import math
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+
+import numpy as np
 
 from vrf_perception import pipeline
 from vrf_perception.ros.node.arrival import UNREADABLE, Arrival
@@ -20,7 +23,8 @@ BACK_OFF_SECONDS = (0.5, 30.0)  # the first and the longest pause of a camera wh
 NO_BATCHES_SECONDS = 60.0  # after a batch has failed, frames run singly for this long, to show whose fault it was
 MIN_HANG_SECONDS = 10.0  # no frame counts as hung sooner
 HANG_FACTOR = 5  # a frame has hung after this many times `frame_timeout`, or the slowest frame so far
-FIRST_FRAME_FACTOR = 4  # longer by this for a model's first frame and for a rebuild, which may load or compile
+FIRST_FRAME_FACTOR = 4  # longer by this for a rebuild and for a model's first frame of each size, which may compile
+REMEMBERED_SIZES = 12  # as many frame sizes as a detector on a CPU keeps ready
 
 
 @dataclass
@@ -51,7 +55,8 @@ class Worker:
         self._pauses = self._batch_pauses = 0  # how many pauses there have been, and had been when the batch was taken
         self._no_batches_until = -math.inf
         self._busy_since: float | None = None
-        self._slowest, self._proven = 0.0, ""  # the longest batch in seconds, and the model that last answered one
+        self._slowest, self._may_build = 0.0, False  # the longest batch in seconds; whether this one may need a build
+        self._answered: deque[Hashable] = deque(maxlen=REMEMBERED_SIZES)  # the kinds of batch that have run before
         self._fault: str | None = None
         self._thread = threading.Thread(target=self._run, name="detector", daemon=True)
         self._thread.start()
@@ -86,7 +91,8 @@ class Worker:
     def fault(self, frame_timeout: float) -> str | None:
         """Why the process should exit: the thread met a fault that it could not mend, or it has hung."""
         limit = max(MIN_HANG_SECONDS, HANG_FACTOR * max(frame_timeout, self._slowest))
-        limit *= 1 if self._proven == self._detector.info.description else FIRST_FRAME_FACTOR
+        if self._may_build:
+            limit = max(FIRST_FRAME_FACTOR * limit, HANG_FACTOR * self._detector.build_seconds)
         if (since := self._busy_since) is not None and time.monotonic() - since > limit:
             return (
                 f"the detector has hung: a frame has taken over {limit:.0f} s; if that is normal, raise frame_timeout"
@@ -128,13 +134,27 @@ class Worker:
                 refusals[camera] = str(error).strip() or repr(error)
         try:
             if frames:
-                results = pipeline.detect([camera.pipeline for camera in frames], *zip(*frames.values(), strict=True))
+                results = self._detect(frames)
         except Exception as error:
             fault = str(error) or repr(error)
             refusals |= dict.fromkeys(frames, fault)
         self._publish(batch, dict(zip(frames, results, strict=False)), refusals)
         if fault is not None:  # outside the handler, whose traceback would keep the old detector's tensors alive
             self._recover(list(frames), fault)
+
+    def _detect(self, frames: dict[CameraChannel, tuple[np.ndarray, float]]) -> list[pipeline.Result]:
+        pictures, stamps = zip(*frames.values(), strict=True)
+        kind = self._kind_of(frames, pictures)
+        self._may_build = kind not in self._answered
+        results = pipeline.detect([camera.pipeline for camera in frames], pictures, stamps)
+        if self._may_build:
+            self._answered.append(kind)
+        return results
+
+    def _kind_of(self, cameras: Iterable[CameraChannel], pictures: Iterable[np.ndarray]) -> Hashable:
+        """What decides whether a batch finds its back end built."""
+        turns = [camera.pipeline.settings.rotation_of(camera.pipeline.camera) % 180 for camera in cameras]
+        return self._detector.builds, frozenset(zip((bgr.shape for bgr in pictures), turns, strict=True)), len(turns)
 
     def _publish(
         self,
@@ -155,7 +175,7 @@ class Worker:
                 camera.finish(batch[camera], result)
                 record = self._records[camera]
                 record.answered_at, record.faults_in_a_row = time.monotonic(), 0
-                self._faults_in_a_row, self._proven = 0, result.model.description
+                self._faults_in_a_row = 0
 
     def _recover(self, cameras: list[CameraChannel], fault: str) -> None:
         """Rebuilds the detector, unless it works for other cameras: then the camera that keeps failing is paused."""
@@ -177,5 +197,5 @@ class Worker:
         if self._faults_in_a_row >= MAX_FAULTS_IN_A_ROW and not works:
             raise RuntimeError(f"{MAX_FAULTS_IN_A_ROW} faults in a row, the last being: {fault}")
         log.warning("rebuilding the detector")
-        self._proven = ""
+        self._may_build = True
         self._detector.rebuild()
