@@ -39,3 +39,14 @@ def test_another_clock_is_followed_by_its_least_delayed_message_and_through_a_ju
         clock.observe(now - epoch, now + 0.002 + random.expovariate(1 / 0.03))
         if step % 300 > 60:
             assert clock.seconds == pytest.approx(epoch, abs=0.012)
+
+
+def test_the_backlog_of_a_stalled_link_keeps_its_times_but_this_clock_may_be_set():
+    clock = ClockOffset()
+    for stamp in (step / 30 for step in range(300)):
+        arrival = 500 + (6 + stamp / 1000 if 3 < stamp < 6 else stamp)
+        clock.observe(stamp, arrival)
+        assert clock.seconds == pytest.approx(500, abs=0.02)
+    for stamp in (10 + step / 30 for step in range(40)):
+        clock.observe(stamp, 900 + stamp)
+    assert clock.seconds == pytest.approx(900)

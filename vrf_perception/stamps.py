@@ -103,16 +103,24 @@ class ClockOffset:
     """What to add to another computer's stamps to put them on this one's clock.
 
     It is the least difference between a message's arrival and its stamp, which is that of the least delayed message.
+    Messages that are suddenly overdue may be the backlog of a stalled link. Only if they stay so has a clock been set.
     """
 
     def __init__(self) -> None:
         self.seconds = 0.0
         self._timeline = Timeline()
+        self._overdue_since: float | None = None
 
     def observe(self, stamp: float, arrival: float) -> None:
         step, elapsed = self._timeline.advance(stamp)
         measured = arrival - stamp
-        if step is Step.NEXT and measured - self.seconds < JUMP_SECONDS:
+        if step in (Step.FROZEN, Step.LATE):
+            return
+        goes_on = step in (Step.NEXT, Step.GAP) and elapsed < math.inf
+        overdue_since, self._overdue_since = self._overdue_since, None
+        if goes_on and measured - self.seconds < JUMP_SECONDS:
             self.seconds = min(measured, self.seconds + MAX_CLOCK_DRIFT * elapsed)
-        elif step not in (Step.FROZEN, Step.LATE):  # one of the two clocks has been set
+        elif goes_on and (overdue_since is None or arrival - overdue_since < JUMP_SECONDS):
+            self._overdue_since = arrival if overdue_since is None else overdue_since
+        else:  # one of the two clocks has been set
             self.seconds = measured
