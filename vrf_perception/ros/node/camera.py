@@ -134,7 +134,8 @@ class CameraChannel:
         values = {"published": len(result.tracks or ()), "remembered": len(self.pipeline.tracker)}
         health.report(Status(OK, f"{values['published']} tracks", values | {"resets": self.pipeline.tracker.resets}))
         if self.pipeline.tracker.resets > resets:
-            cause = "the stamps jumped back" if self._step is Step.RESTART else "the picture's orientation changed"
+            changed = "the scene or the picture's orientation changed"
+            cause = "the stamps jumped back" if self._step is Step.RESTART else changed
             health.flag(WARN, f"all tracks started afresh: {cause}")
         elif self._step is Step.FROZEN:
             health.flag(WARN, "the camera's stamp does not advance")
