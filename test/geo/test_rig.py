@@ -10,6 +10,7 @@ from vrf_perception import Settings
 from vrf_perception.errors import ConfigError
 from vrf_perception.geo import Camera, CameraRig, CannotLocate, Pose, Vehicle
 from vrf_perception.geo.rig import OPTICAL
+from vrf_perception.messages.telemetry import camera_rig
 
 LEVEL = (0, 0, 0, 1)
 CAMERA = Camera(np.array([[500, 0, 319.5], [0, 500, 239.5], [0, 0, 1]]), 640, 480)
@@ -65,8 +66,9 @@ def test_an_explicit_world_frame_wins_and_a_bodys_name_is_never_a_worlds(setting
     assert vehicle.world_frame == expected
 
 
-def test_a_pose_in_another_frame_is_transformed_where_tf_can():
-    vehicle = Vehicle(Settings(world_frame="map"))
+@pytest.mark.parametrize("world", ["map", "/map"])
+def test_a_pose_in_another_frame_is_transformed_where_tf_can(world):
+    vehicle = Vehicle(Settings(world_frame=world))
     vehicle.add_transform("map", "odom", None, (100, 0, 0), LEVEL)
     vehicle.add_pose(1, (5, 0, 60), LEVEL, frame="odom")
     assert vehicle.pose(1).position[0] == 105
@@ -162,3 +164,18 @@ def test_a_bad_calibration_file_is_named(tmp_path, text, cause):
         (tmp_path / "ost.yaml").write_text(text)
     with pytest.raises(ConfigError, match=f"ost.yaml.*{cause}"):
         Camera.from_file(tmp_path / "ost.yaml")
+
+
+@pytest.mark.parametrize("transport", ["", "/compressed", "/ffmpeg", "/foxglove"])
+@pytest.mark.parametrize(("name", "focal"), [("image_raw", 500), ("image_rect_color", 450)])
+def test_every_transport_of_a_topic_has_its_camera_info_and_rectification(transport, name, focal):
+    rig, info_topic = camera_rig(rig_on_a_vehicle().vehicle, 0, f"/down/{name}{transport}")
+    rig.calibration = types.SimpleNamespace(
+        **{"width": 640, "height": 480, "binning_x": 0, "binning_y": 0, "distortion_model": "plumb_bob"},
+        k=CAMERA.matrix,
+        d=np.zeros(5),
+        r=np.eye(3),
+        p=[450, 0, 319.5, 0, 0, 450, 239.5, 0, 0, 0, 1, 0],
+        roi=types.SimpleNamespace(x_offset=0, y_offset=0, width=0, height=0),
+    )
+    assert (info_topic, rig.viewpoint(105).camera.matrix[0, 0]) == ("/down/camera_info", focal)

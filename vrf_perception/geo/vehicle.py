@@ -45,7 +45,7 @@ class Vehicle:
     @property
     def world_frame(self) -> str:
         """The name of the frame that `pose` answers in."""
-        return self.settings.world_frame or self._pose_frame or "map"
+        return (self.settings.world_frame or "").lstrip("/") or self._pose_frame or "map"
 
     def add_pose(
         self,

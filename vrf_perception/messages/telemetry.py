@@ -4,6 +4,7 @@
 """
 
 import math
+import posixpath
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,17 @@ from vrf_perception.geo import CameraRig, Vehicle
 
 POSE_TYPES = ("nav_msgs/msg/Odometry", "geometry_msgs/msg/PoseStamped", "geometry_msgs/msg/PoseWithCovarianceStamped")
 GIMBAL_TYPES = ("geometry_msgs/msg/QuaternionStamped", "mavros_msgs/msg/GimbalDeviceAttitudeStatus")
+TRANSPORTS = ("compressed", "ffmpeg", "foxglove")  # image_transport's topics below an image's, in order of preference
+
+
+def camera_rig(vehicle: Vehicle, camera: int, image_topic: str) -> tuple[CameraRig, str]:
+    """The rig of the camera on that topic, and the topic beside it on which drivers publish CameraInfo."""
+    folder, name = posixpath.split(image_topic)
+    if name in TRANSPORTS:
+        folder, name = posixpath.split(folder)
+    rectified = vehicle.settings.rectified
+    rig = CameraRig(vehicle, camera, "image_rect" in name if rectified is None else rectified)
+    return rig, posixpath.join(folder, "camera_info")
 
 
 def seconds(message: Any) -> float:

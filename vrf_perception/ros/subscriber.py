@@ -11,13 +11,14 @@ import numpy as np
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from vrf_perception.media.encodings import FrameDecoder
+from vrf_perception.messages.telemetry import TRANSPORTS
 from vrf_perception.ros.messages import IMAGE_TYPES, nanoseconds
 from vrf_perception.ros.topics import Topics
 from vrf_perception.ros.transport import SilentLosses, cure_for_loss
 from vrf_perception.ros.video_topics import VIDEO_TYPES, VideoFrame, VideoTopic, header_of, is_video
 
 SENSOR_QUEUE = 100  # messages; a second of the fastest pose stream, in case the executor is held up
-SUFFIXES = ("", "/compressed", "/ffmpeg", "/foxglove")  # of image_transport's topics, in order of preference
+SUFFIXES = ("", *(f"/{transport}" for transport in TRANSPORTS))
 
 
 class Offer(NamedTuple):

@@ -1,7 +1,6 @@
 """A ROS 2 bag with a camera and the vehicle's poses, read as the node would hear it."""
 
 import functools
-import posixpath
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -91,9 +90,7 @@ class FlightBag(Recording):
         if pose is None and "/tf" not in bag.types:
             raise DataError(f"{bag.path} has no poses: it needs /tf, or one of {', '.join(telemetry.POSE_TYPES)}")
         vehicle = Vehicle(replace(settings, pose_topic=pose, **_mount(supplied, settings)))
-        folder, name = posixpath.split(self._topic.removesuffix("/compressed"))
-        rig = CameraRig(vehicle, 0, "image_rect" in name if settings.rectified is None else settings.rectified)
-        beside = posixpath.join(folder, "camera_info")
+        rig, beside = telemetry.camera_rig(vehicle, 0, self._topic)
         info = bag.choose(
             settings.camera_info_topic or (beside if beside in bag.types else None),
             [_INFO],

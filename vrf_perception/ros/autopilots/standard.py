@@ -1,7 +1,6 @@
 """ROS's standard messages, as MAVROS, Aerostack2 and most estimators publish them."""
 
 import functools
-import posixpath
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,13 +38,10 @@ class VehicleReader:
     def add_camera(self, topics: Topics, camera: int) -> tuple[CameraRig, list[Subscriber]]:
         """The camera's rig, and the subscribers that must have been heard before a frame of it can be placed."""
         settings = self.vehicle.settings
-        folder, image = posixpath.split(topics.resolve(settings.image_topic).removesuffix("/compressed"))
-        rig = CameraRig(
-            self.vehicle, camera, "image_rect" in image if settings.rectified is None else settings.rectified
-        )
-        # Drivers put CameraInfo beside the image. The setting, or a remapping of `camera_info`, says otherwise.
+        rig, beside_image = telemetry.camera_rig(self.vehicle, camera, topics.resolve(settings.image_topic))
+        # The setting, or a remapping of `camera_info`, overrides the topic beside the image.
         unmapped = topics.node.resolve_topic_name(topics.name("camera_info"), only_expand=True)
-        usual = posixpath.join(folder, "camera_info") if topics.resolve("camera_info") == unmapped else "camera_info"
+        usual = beside_image if topics.resolve("camera_info") == unmapped else "camera_info"
         info_topic = (settings.camera_info_topic or usual) if rig.calibration is None else None
         own = self._subscribe(info_topic, ["sensor_msgs/msg/CameraInfo"], telemetry.read_camera_info, rig, topics)
         own += self._subscribe(settings.gimbal_topic, self.gimbal_types, self.read_gimbal, rig, topics)
