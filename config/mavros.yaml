@@ -1,4 +1,4 @@
-# PX4 or ArduPilot through MAVROS, which runs in the namespace mavros beside this node. See docs/autopilots.md.
+# PX4 or ArduPilot through MAVROS, whose topics are under mavros/ in this node's namespace. See docs/autopilots.md.
 # MAVROS does not know where the camera is: set camera_mount or gimbal_topic, or publish the mount on TF.
 /**:
   ros__parameters:

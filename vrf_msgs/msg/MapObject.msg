@@ -7,8 +7,8 @@ uint64 sightings
 float64 last_seen               # the stamp of its latest frame, in seconds
 
 geometry_msgs/Point position    # the ground under its centre; NaN for an object from `objects_file` until there is a fix
-float64 radius                  # metres; the circle holds the true place 95% of the time
-float64 size                    # metres; the longer side of its boxes
+float64 radius                  # metres; the true position is within it 95% of the time
+float64 size                    # metres; the mean longer side of its boxes
 
 float64 latitude                # degrees, WGS 84
 float64 longitude

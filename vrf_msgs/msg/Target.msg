@@ -8,7 +8,7 @@ geometry_msgs/Point position    # the ground under the object's centre, in metre
 float64[9] position_covariance  # row-major, in square metres
 
 geometry_msgs/Vector3 velocity  # in metres a second; zero, with a large covariance, until the object was seen twice
-float64[9] velocity_covariance
+float64[9] velocity_covariance  # row-major, in (m/s)^2
 
 bool has_fix                    # whether the next three are known; they are NaN otherwise
 float64 latitude                # degrees, WGS 84

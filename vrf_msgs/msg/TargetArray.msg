@@ -1,5 +1,5 @@
 # The objects of one frame that could be placed on the ground.
-# The stamp is the frame's. The frame_id is the world frame of the vehicle's pose.
+# The stamp is the frame's. The frame_id is the node's `world_frame`, by default that of the vehicle's pose.
 
 std_msgs/Header header
 Target[] targets

@@ -33,7 +33,7 @@ class DetectorSettings(Validated):
     model: str | None = setting("auto", optional(one_of(*MODELS)),
         "The network. `auto` is that of `weights`, or else `vrf_detr`.", live=True)
     weights: str | None = setting("", optional(text),
-        "A checkpoint or a detector's ONNX file to use in place of the shipped weights, or `thermal`.", live=True)
+        "A checkpoint, a detector's ONNX file, or `thermal`. Empty is the model's shipped weights.", live=True)
     resolution: int = setting(DEFAULT_RESOLUTION, whole(*RESOLUTION_RANGE),
         "The long side of the network's input, in pixels. More finds smaller objects and takes longer.", live=True)
     precision: str = setting("auto", one_of(*PRECISIONS),
@@ -90,7 +90,7 @@ class TrackingSettings(Validated):
     coast_seconds: float = setting(0.5, number(0, 600),
         "How long a missed object is still reported, at its predicted place. 0 reports detected boxes only.", live=True)
     track_with_image: bool = setting(True, flag,
-        "Track by the picture too: the camera's motion in it, and each object's colours.", live=True)
+        "Use the picture as well as the boxes, to measure camera motion and to compare objects' colours.", live=True)
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,8 @@ class GeolocationSettings(Validated):
         "The horizontal field of view in degrees, in place of CameraInfo. Positions are then less certain. "
         "One value, or one per camera, with `auto` for a camera that has CameraInfo.")
     camera_calibration: tuple[str | None, ...] = setting("", several(optional(text)),
-        "A YAML file from ROS's `camera_calibration`, in place of CameraInfo. One, or one per camera, likewise.")
+        "A YAML file from ROS's `camera_calibration`, in place of CameraInfo. One value, or one per camera, "
+        "with `auto` for a camera that has CameraInfo.")
     stamp_offset: tuple[float, ...] = setting(0.0, several(number(-20, 20)),
         "Seconds added to a frame's stamp to get the time of its exposure: -0.5 for a stream that is half a second "
         "late. One value, or one per camera.", live=True)
@@ -117,17 +118,19 @@ class GeolocationSettings(Validated):
         "The vehicle's Odometry, PoseStamped or PoseWithCovarianceStamped. Empty takes the pose from TF.")
     world_frame: str | None = setting("auto", optional(text),
         "The east-north-up frame of the targets. `auto` is the frame of `pose_topic`, or else `map`. "
-        "A pose in another frame is transformed if TF has both frames, and is otherwise taken to be in this one.")
+        "A pose in another frame is transformed through TF. If TF lacks either frame, they are taken to be the same.")
     body_frame: str | None = setting("auto", optional(text),
         "The vehicle's TF frame. `auto` is the Odometry's child frame, else `base_link` in the node's namespace, "
         "else `base_link`.")
     pose_timeout: float = setting(0.25, number(0.001, 10),
-        "The most seconds between a frame and the nearest pose, gimbal attitude or moving transform.", live=True)
+        "The longest time in seconds between a frame and the nearest pose, gimbal attitude or moving transform.",
+        live=True)
     camera_mount: tuple[float, ...] = setting("", several(number(-360, 360)),
         "x, y, z in metres and roll, pitch, yaw in degrees, for each camera. Pitch 90 looks straight down. "
         "Empty takes the mount from TF.")
     mount_reference: tuple[str, ...] = setting("body", several(one_of(*MOUNT_REFERENCES)),
-        "What the mount's or the gimbal's attitude is relative to. One value, or one per camera.")
+        "What the mount's or the gimbal's attitude is relative to: `body` for a fixed camera, `horizon` for a gimbal "
+        "that follows the heading, `world` for one that holds its own. One value, or one per camera.")
     gimbal_topic: str | None = setting("", _topic,
         "A QuaternionStamped or MAVROS's GimbalDeviceAttitudeStatus, in each camera's namespace. "
         "`camera_mount` is then optional, and gives the gimbal's place with pitch 0.")
@@ -140,7 +143,7 @@ class GeolocationSettings(Validated):
     fix_topic: str | None = setting("fix", _topic,
         "The vehicle's NavSatFix. Empty publishes no latitude and longitude.")
     min_depression: float = setting(10.0, number(1, 90),
-        "Degrees below the horizon that the ray to an object must point for it to be placed.")
+        "An object is placed only if its ray points at least this many degrees below the horizon.")
     position_std: float = setting(0.5, number(0, 1000),
         "The standard deviation of the vehicle's position in metres, where its message states none.", live=True)
     tilt_std: float = setting(1.0, number(0, 90),
@@ -149,11 +152,11 @@ class GeolocationSettings(Validated):
         "The standard deviation of its heading in degrees, where its message states none.", live=True)
     ground_std: float | None = setting("auto", optional(number(0, 1000)),
         "The standard deviation of the real ground about a given or ranged height, in metres. `auto` is 0.5. "
-        "Giving it makes an `auto` `ground_height` a fixed 0.", live=True)
+        "Setting it turns parallax off, so an `auto` `ground_height` stays at 0.", live=True)
     object_threshold: float | None = setting("auto", optional(_score),
         "The lowest score at which a merged object is listed. `auto` is half of `threshold`.", live=True)
     objects_file: str | None = setting("", optional(text),
-        "A GeoJSON file in which the node keeps its objects. One that exists is continued.")
+        "A GeoJSON file in which the node keeps its objects. If it exists, its objects are loaded at start.")
 # fmt: on
 
 
