@@ -41,3 +41,11 @@ def gpu(monkeypatch):
             thread.join()
     device_thread.DEVICE_THREAD.drain()
     graph._lane.cache_clear()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Escapes names that are not UTF-8 in captured output, which xdist could not send to its main process."""
+    report = yield
+    report.sections = [(name, text.encode(errors="backslashreplace").decode()) for name, text in report.sections]
+    return report

@@ -121,3 +121,9 @@ def test_weights_name_their_own_model_and_refuse_another():
     assert find_checkpoint(None, path)[0].architecture.model == "mfa_yolo_n"
     with pytest.raises(ConfigError, match="holds mfa_yolo_n, not vrf_detr"):
         find_checkpoint("vrf_detr", path)
+
+
+def test_an_onnx_file_is_not_called_a_corrupt_checkpoint(tmp_path):
+    (path := tmp_path / "best.onnx").write_bytes(b"\x08\x09")
+    with pytest.raises(ConfigError, match="is an ONNX file"):
+        Checkpoint.load(path)

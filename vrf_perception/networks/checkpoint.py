@@ -62,6 +62,8 @@ class Checkpoint:
             raise ConfigError(
                 f"{path} is a pickle, which can run code, so it is never opened: use the file from `{command}`"
             )
+        if path.suffix.lower() == ".onnx":
+            raise ConfigError(f"{path} is an ONNX file, which only detects: this needs a .safetensors checkpoint")
         try:
             metadata = _read_metadata(path)
             tensors = safetensors.torch.load(path.read_bytes())  # safetensors itself opens only names in UTF-8
