@@ -15,7 +15,7 @@ import os
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import safetensors.torch
 import torch
@@ -65,8 +65,10 @@ class Checkpoint:
         if path.suffix.lower() == ".onnx":
             raise ConfigError(f"{path} is an ONNX file, which only detects: this needs a .safetensors checkpoint")
         try:
-            metadata = _read_metadata(path)
-            tensors = safetensors.torch.load(path.read_bytes())  # safetensors itself opens only names in UTF-8
+            with path.open("rb") as file:  # opened once, since training may replace the file at any moment
+                metadata = _read_metadata(file)
+                file.seek(0)
+                tensors = safetensors.torch.load(file.read())  # safetensors itself opens only names in UTF-8
         except (safetensors.SafetensorError, OSError, AttributeError, KeyError, ValueError) as error:
             raise ConfigError(f"{path} is corrupt, or is not a safetensors file ({error})") from None
         if metadata.get("format") != FORMAT:
@@ -121,12 +123,11 @@ class Checkpoint:
         return network.eval()
 
 
-def _read_metadata(path: Path) -> dict[str, str]:
+def _read_metadata(file: BinaryIO) -> dict[str, str]:
     """Reads only the header, so that a large file of another kind is refused at once."""
-    with path.open("rb") as file:
-        if (length := int.from_bytes(file.read(8), "little")) > LONGEST_HEADER:
-            raise ValueError("it has no header")
-        return json.loads(file.read(length)).get("__metadata__") or {}
+    if (length := int.from_bytes(file.read(8), "little")) > LONGEST_HEADER:
+        raise ValueError("it has no header")
+    return json.loads(file.read(length)).get("__metadata__") or {}
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:
