@@ -134,7 +134,9 @@ def test_the_node_takes_its_thresholds_back_from_a_replay_that_falls_silent(atta
     before, bag = settings(running), blob_bag(tmp_path, frames=200, order=blob_node.SLOW)
     command = [sys.executable, "-m", "vrf_perception.cli", "replay", bag, "--attach", "front"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        running.wait_for(lambda: settings(running) != before, "the replay to start")
+        # The replay publishes only once it knows that it has the lease; stopped sooner, it would just ask again.
+        running.wait_for(lambda: running.node.count_publishers("/front/eo/compressed"), "the replay to start")
+        assert settings(running) != before
         process.send_signal(signal.SIGSTOP)
         try:
             assert running.set_parameters({"hypothesis_threshold": 0.3}).successful  # a user's choice is kept

@@ -26,6 +26,7 @@ from vrf_perception.ros.tools.process import NodeError
 from vrf_perception.ros.tools.replay_node import RunningNode, open_node
 from vrf_perception.settings import within
 
+WARM_UP_LEAD_SECONDS = 60  # well beyond the step back in time that the tracker takes for a late frame
 LAST_ANSWER_SECONDS = 30.0
 PLAYER_DELAY_SECONDS = 3  # for the node to discover `ros2 bag play` before its first frame
 
@@ -99,9 +100,9 @@ class BagPlayer:
             self._camera.listen(Detection2DArray, "tracks", self._on_tracks, raw=True)
         if live:
             self._camera.listen(Detection2DArray, "live_tracks", self._on_live_tracks, raw=True)
-        # A first frame pays for building the engine. Its stamp is ahead, so the tracker then starts afresh.
+        # A first frame pays for building the engine. Its stamp is far ahead, so the tracker then starts afresh.
         _, stamp, data = next(bag.frames(topic))
-        self._detect(restamped(data, stamp + NANOSECONDS + 1))
+        self._detect(restamped(data, stamp + WARM_UP_LEAD_SECONDS * NANOSECONDS))
 
     def play_in_lockstep(self) -> None:
         for _, stamp, data in self._frames():
