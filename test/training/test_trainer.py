@@ -25,7 +25,7 @@ def history(folder):
     return list(csv.DictReader((folder / "history.csv").read_text().splitlines()))
 
 
-@pytest.mark.parametrize(("model", "batch", "epochs"), [("mfa_yolo_n", 4, 8), ("vrf_detr", 2, 4)])
+@pytest.mark.parametrize(("model", "batch", "epochs"), [("mfa_yolo_n", 4, 8), ("vrf_detr", 2, 8)])
 def test_a_new_two_class_task_is_learnt_and_the_node_flies_the_result(task, tmp_path, model, batch, epochs):
     brief = {"resolution": 160, "zoom": (0.85, 1.15), "denoising_pairs": 10, "validations": 2}
     outcome = train(task, Recipe(model, batch=batch, epochs=epochs, **brief), tmp_path, CPU)
