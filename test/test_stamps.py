@@ -50,3 +50,23 @@ def test_the_backlog_of_a_stalled_link_keeps_its_times_but_this_clock_may_be_set
     for stamp in (10 + step / 30 for step in range(40)):
         clock.observe(stamp, 900 + stamp)
     assert clock.seconds == pytest.approx(900)
+
+
+@pytest.mark.parametrize("step", [-0.9, -0.2, -0.04, 0.04, 0.2, 0.9])
+@pytest.mark.parametrize("whose", ["other", "own"])
+def test_a_small_step_of_either_clock_is_followed_within_a_second_or_so(whose, step):
+    clock, random = ClockOffset(), Random(0)
+    for index in range(300):
+        now, shift = index / 30, step * (index >= 150)
+        stamp, arrival = (now + shift, 500 + now) if whose == "other" else (now, 500 + now + shift)
+        clock.observe(stamp, arrival + random.expovariate(1 / 0.005))
+        if index % 150 > 35:
+            assert clock.seconds == pytest.approx(arrival - stamp, abs=0.01)
+
+
+@pytest.mark.parametrize(("observed", "other"), [(30, 1.8e9), (1.8e9, 30)])
+def test_a_topic_that_is_on_the_other_side_of_a_jump_of_the_clock_is_timed_by_its_arrival(observed, other):
+    clock, now = ClockOffset(), 1.7e9
+    clock.observe(observed, now)
+    assert clock.convert(observed - 0.25, now + 1) == now - 0.25
+    assert clock.convert(other, now + 1) == now + 1

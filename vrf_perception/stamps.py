@@ -5,6 +5,7 @@ import math
 
 JUMP_SECONDS = 1.0  # drivers and networks reorder stamps by far less than this, and a bag loops by more
 MAX_CLOCK_DRIFT = 0.005  # s per s; crystals drift by far less, but a clock that is being slewed may come near
+OVERDUE_SECONDS = 0.03  # a link's usual jitter: within any second, some message is delayed by less than this
 DOUBT_SECONDS = 2.0  # stamps that stepped back and then ran on steadily for this long follow a corrected clock
 
 
@@ -109,18 +110,30 @@ class ClockOffset:
     def __init__(self) -> None:
         self.seconds = 0.0
         self._timeline = Timeline()
-        self._overdue_since: float | None = None
+        self._overdue: tuple[float, float] | None = None  # since which arrival, and the least difference since then
 
     def observe(self, stamp: float, arrival: float) -> None:
+        """Takes the messages of one topic. Those arrive in order, so a stamp that steps back is a clock being set."""
         step, elapsed = self._timeline.advance(stamp)
-        measured = arrival - stamp
-        if step in (Step.FROZEN, Step.LATE):
+        if step is Step.FROZEN:
             return
-        goes_on = step in (Step.NEXT, Step.GAP) and elapsed < math.inf
-        overdue_since, self._overdue_since = self._overdue_since, None
-        if goes_on and measured - self.seconds < JUMP_SECONDS:
-            self.seconds = min(measured, self.seconds + MAX_CLOCK_DRIFT * elapsed)
-        elif goes_on and (overdue_since is None or arrival - overdue_since < JUMP_SECONDS):
-            self._overdue_since = arrival if overdue_since is None else overdue_since
-        else:  # one of the two clocks has been set
+        measured, overdue, self._overdue = arrival - stamp, self._overdue, None
+        if step not in (Step.NEXT, Step.GAP) or elapsed == math.inf:
             self.seconds = measured
+        elif measured - self.seconds < OVERDUE_SECONDS:
+            self.seconds = min(measured, self.seconds + MAX_CLOCK_DRIFT * elapsed)
+        elif overdue is None or measured - overdue[1] > JUMP_SECONDS:  # the link has stalled, or stalled again
+            self._overdue = arrival, measured
+        elif arrival - overdue[0] < JUMP_SECONDS:
+            self._overdue = overdue[0], min(overdue[1], measured)
+        else:
+            self.seconds = min(overdue[1], measured)
+
+    def convert(self, stamp: float, arrival: float) -> float:
+        """The stamp of a message of any topic, on this clock.
+
+        When a clock is set, another topic may show it before the observed one does, or after. A message whose stamp
+        then falls after its arrival, or before time began, is given the time of its arrival. So is one without a stamp.
+        """
+        converted = stamp + self.seconds
+        return converted if stamp and 0 < converted < arrival else arrival

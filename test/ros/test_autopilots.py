@@ -103,10 +103,11 @@ def test_ardupilots_clock_and_frame_are_put_right():
             pose = PoseStamped(header=make_header(time.time_ns() + clock_ns, "base_link"))
             pose.pose.position.x, pose.pose.position.y, pose.pose.position.z = east, 2000.0, 100.5
             pose.pose.orientation.z = pose.pose.orientation.w = HALF
-            poses.publish(pose)
             fix = NavSatFix(header=pose.header, latitude=60.0, longitude=10.0)
             fix.status.status = 0
             fixes.publish(fix)
+            camera.detect(BLOB)  # so that the fix is the first to show a jump of the clock
+            poses.publish(pose)
 
         since_boot, wrong_utc = 30 * 10**9 - time.time_ns(), 17 * 10**9
         for clock_ns, east in ((since_boot, 1000.0), (wrong_utc, 500.0)):

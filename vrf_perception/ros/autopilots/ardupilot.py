@@ -19,12 +19,12 @@ class ArduPilotReader(VehicleReader):
 
     def read_pose(self, vehicle: Vehicle, message: Any, arrival: float) -> None:
         self._clock.observe(telemetry.seconds(message), arrival)
-        super().read_pose(vehicle, self._on_node_clock(message), arrival)
+        super().read_pose(vehicle, self._on_node_clock(message, arrival), arrival)
 
     def read_fix(self, vehicle: Vehicle, message: Any, arrival: float) -> None:
-        super().read_fix(vehicle, self._on_node_clock(message), arrival)
+        super().read_fix(vehicle, self._on_node_clock(message, arrival), arrival)
 
-    def _on_node_clock(self, message: Any) -> Any:
-        stamp = max(telemetry.seconds(message) + self._clock.seconds, 0)
+    def _on_node_clock(self, message: Any, arrival: float) -> Any:
+        stamp = self._clock.convert(telemetry.seconds(message), arrival)
         message.header = make_header(round(stamp * 1e9), message.header.frame_id)
         return message

@@ -84,9 +84,10 @@ class Px4Reader(VehicleReader):
 
     def _stamp(self, message: Any, arrival: float) -> float:
         """PX4 follows the agent's clock unless UXRCE_DDS_SYNCT is off. A bag's frames and poses share an old clock."""
-        stamp, offset = _seconds(message), self._clock.seconds
-        frames_are_live = any(abs(rig.latency) < OTHER_CLOCK_SECONDS for rig in self._rigs)
-        return stamp + offset if frames_are_live and abs(offset) > OTHER_CLOCK_SECONDS else stamp or arrival
+        stamp, frames_are_live = _seconds(message), any(abs(rig.latency) < OTHER_CLOCK_SECONDS for rig in self._rigs)
+        if frames_are_live and abs(arrival - stamp) > OTHER_CLOCK_SECONDS:
+            return self._clock.convert(stamp, arrival)
+        return stamp or arrival
 
     def _subscribe(
         self, topic: str | None, types: Sequence[str], read: Read, *rig: Any, **options: Any
