@@ -2,7 +2,7 @@
 
     scripts/in-env python benchmarks/stream_flight.py [--tilt 45] [--model mfa_yolo_n --resolution 640]
 
-The node gets a field of view and no CameraInfo. It needs px4_msgs, which `make test` builds.
+The node gets a field of view, and neither CameraInfo nor the delay. It needs px4_msgs, which `make test` builds.
 """
 
 import argparse
@@ -87,10 +87,11 @@ class Aircraft:
         self._position.publish(fix)
 
 
-def measure(flight, detector):
+def measure(flight, detector, stamp_offset):
     packets, port = encode("h264", (frame.bgr for frame in flight)), free_port()
-    parameters = {"source": f"udp://{HOST}:{port}", "stamp_offset": -DELAY, "camera_fov": math.degrees(FIELD_OF_VIEW)}
+    parameters = {"source": f"udp://{HOST}:{port}", "camera_fov": math.degrees(FIELD_OF_VIEW)}
     parameters["camera_mount"] = flight_parameters(flight)["camera_mount"]
+    parameters["stamp_offset"] = stamp_offset
     tracks, targets = {}, {}
     with running_node(detector | parameters, arguments=["--params-file", str(ROOT / "config/px4.yaml")]) as client:
         client.listen(Detection2DArray, "tracks", lambda data: tracks.update({stamp_of(data): data}), raw=True)
@@ -121,12 +122,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--frames", type=int, default=200)
     parser.add_argument("--tilt", type=float, default=0, help="degrees from straight down")
+    parser.add_argument("--stamp-offset", default="auto", help="-0.5 tells the node the delay")
     add_detector_options(parser)
     args = parser.parse_args()
     if not importlib.util.find_spec("px4_msgs") and px4_vehicle.RELEASES:
         environment = os.environ | px4_vehicle.environment(px4_vehicle.RELEASES[-1])
         os.execve(sys.executable, [sys.executable, *sys.argv], environment)
-    measure(Flight(args.frames, altitude=60, tilt=args.tilt), detector_options(args))
+    measure(Flight(args.frames, altitude=60, tilt=args.tilt), detector_options(args), args.stamp_offset)
 
 
 if __name__ == "__main__":

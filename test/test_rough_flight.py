@@ -83,7 +83,7 @@ def fly(seed, given):
         noise = random.normal(0, flight.width / 2560, frame.truth.xyxy.shape)
         detector.found = Detections(frame.truth.xyxy + noise, 0.9 * frame.truth.scores)
         try:
-            viewpoint = rig.viewpoint(sent, arrival=arrival)
+            viewpoint = rig.viewpoint(sent, arrival=arrival, bgr=None if given else frame.bgr)
         except CannotLocate:
             viewpoint = None
         result = pipeline(BLANK if given else frame.bgr, stamps.fill(sent, arrival), viewpoint)

@@ -114,11 +114,11 @@ class Pipeline:
         """Raises `CannotLocate` if the frame as a whole cannot be placed."""
         boxes = result.detections if self._photos else result.tracks
         assert boxes is not None, "a frame is tracked before it is located"
-        camera, pose, ground, anchor, _, stamp, on_time = viewpoint
+        camera, pose, ground, anchor, _, stamp, on_time, drift = viewpoint
         stamp = result.stamp if stamp is None else stamp
         camera.check_size(*result.bgr.shape[1::-1])
         self._locator = self._locator or Locator(result.model.class_names, self.settings.min_depression)
-        targets = self._locator.locate(boxes, stamp, camera, pose, ground, anchor, on_time, result.bgr)
+        targets = self._locator.locate(boxes, stamp, camera, pose, ground, anchor, on_time, result.bgr, drift)
         return replace(result, targets=targets)
 
     def merge(self, result: Result, viewpoint: Viewpoint) -> Result:

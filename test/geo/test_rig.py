@@ -58,9 +58,9 @@ def test_an_attitude_variance_that_means_unknown_gets_the_default(unknown):
 
 @pytest.mark.parametrize(
     ("setting", "frame", "expected"),
-    [("auto", "base_link", "map"), ("auto", "odom", "odom"), ("home", "base_link", "home"), ("home", "odom", "home")],
+    [("auto", "base_link", "map"), ("auto", "odom", "odom"), ("home", "base_link", "home"), ("home", "odom", "odom")],
 )
-def test_an_explicit_world_frame_wins_and_a_bodys_name_is_never_a_worlds(setting, frame, expected):
+def test_a_bodys_name_is_never_a_worlds_and_one_world_never_gets_anothers_name(setting, frame, expected):
     vehicle = Vehicle(Settings(world_frame=setting))
     vehicle.add_pose(1, (0, 0, 60), LEVEL, frame=frame)
     assert vehicle.world_frame == expected
@@ -69,9 +69,12 @@ def test_an_explicit_world_frame_wins_and_a_bodys_name_is_never_a_worlds(setting
 @pytest.mark.parametrize("world", ["map", "/map"])
 def test_a_pose_in_another_frame_is_transformed_where_tf_can(world):
     vehicle = Vehicle(Settings(world_frame=world))
-    vehicle.add_transform("map", "odom", None, (100, 0, 0), LEVEL)
     vehicle.add_pose(1, (5, 0, 60), LEVEL, frame="odom")
-    assert vehicle.pose(1).position[0] == 105
+    before = vehicle.pose(1)
+    assert (vehicle.world_frame, before.position[0]) == ("odom", 5)
+    vehicle.add_transform("map", "odom", None, (100, 0, 0), LEVEL)
+    assert (vehicle.world_frame, vehicle.pose(1).position[0]) == ("map", 105)
+    assert vehicle.pose(1).resets != before.resets
 
 
 def test_a_change_of_frame_is_a_reset_and_no_fix_is_carried_across_it():
@@ -128,7 +131,7 @@ def test_a_field_of_view_gives_a_camera_of_the_frames_size_with_errors_that_grow
     rig = CameraRig(
         rig_on_a_vehicle(camera_fov="auto,90", cameras="a,b", camera_mount=[0, 0, 0, 0, 90, 0] * 2).vehicle, 1
     )
-    camera = rig.viewpoint(105, size=(640, 480)).camera
+    camera = rig.viewpoint(105, bgr=np.zeros((480, 640, 3), np.uint8)).camera
     assert camera.rays(np.array([[640, 240]]))[0] == pytest.approx([0.5**0.5, 0, 0.5**0.5])
     centre, edge = np.linalg.norm(camera.calibration_errors(np.array([[320, 240], [640, 240]])), axis=(1, 2))
     assert 0 < 3 * centre < edge and CameraRig(rig.vehicle, 0).calibration is None
@@ -179,3 +182,20 @@ def test_every_transport_of_a_topic_has_its_camera_info_and_rectification(transp
         roi=types.SimpleNamespace(x_offset=0, y_offset=0, width=0, height=0),
     )
     assert (info_topic, rig.viewpoint(105).camera.matrix[0, 0]) == ("/down/camera_info", focal)
+
+
+def test_an_attitude_with_its_own_stamp_replaces_the_older_one_that_mavros_puts_in_the_pose():
+    def turning(stamp):
+        return Rotation.from_euler("z", 45 * stamp, degrees=True)
+
+    vehicle, latest = Vehicle(Settings()), turning(0).as_quat()
+    for tick in range(1, 64):  # positions at 32 Hz, and attitudes at 4
+        if tick % 8 == 0:
+            vehicle.add_attitude(tick / 32, latest := turning(tick / 32).as_quat())
+        vehicle.add_pose(tick / 32, (tick, 0, 60), latest)
+    poses = {stamp: vehicle.pose(stamp) for stamp in np.arange(0.5, 1.95, 0.07)}
+    for stamp, pose in poses.items():
+        assert pose.rotation == pytest.approx(turning(stamp).as_matrix()) and pose.position[0] == pytest.approx(
+            32 * stamp
+        )
+    assert len({pose.resets for pose in poses.values()}) == 1

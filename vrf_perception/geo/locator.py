@@ -81,6 +81,7 @@ class Locator:
         anchor: Anchor | None = None,
         on_time: bool = True,
         bgr: np.ndarray | None = None,
+        drift: np.ndarray | None = None,
     ) -> Targets:
         """Takes the parts of a `Viewpoint`. Objects too near the horizon are left out; velocities need `track_id`.
 
@@ -121,7 +122,7 @@ class Locator:
         per_pixel = (rays[:, 1:] - ray[:, None]).swapaxes(1, 2) * distance[:, None, None]  # [N, 3, 2] metres
         pixel_error, trusted = _pixel_error(tracks, camera)
         box_errors, lens_errors = per_pixel * pixel_error[:, None], per_pixel @ camera.calibration_errors(middles[rows])
-        by_box, by_pose, by_ground = _covariances(
+        by_box, by_pose, by_ground, jacobians = _covariances(
             reach, box_errors, lens_errors, heights, pose, hits.stds, ground.measured
         )
         positions = pose.position + reach
@@ -130,7 +131,8 @@ class Locator:
         ids = np.arange(len(tracks)) if tracks.track_id is None else tracks.track_id
         # A ranged ground moves with the altitude's error, so its changes are noise, not corrections.
         noise, lean = (by_pose + by_ground, 0 * ray[:, :2]) if ground.measured else (by_pose, ray[:, :2] / ray[:, 2:])
-        sightings = Sightings(positions[:, :2], by_box[:, :2, :2], noise[:, :2, :2], lean, hits)
+        drifts = jacobians[:, :2] @ (np.zeros((6, 6)) if drift is None else drift) @ jacobians[:, :2].swapaxes(1, 2)
+        sightings = Sightings(positions[:, :2], by_box[:, :2, :2], noise[:, :2, :2], drifts, lean, hits)
         motion = self._velocities.update(ids, stamp, sightings, trusted & named & on_time)
         footprint = ((xyxy[:, 2:] - xyxy[:, :2]) * np.linalg.norm(per_pixel, axis=1)).max(1)
         sizes = np.column_stack([footprint, footprint, heights])
@@ -175,8 +177,8 @@ def _covariances(
     pose: Pose,
     ground_stds: np.ndarray,
     ranged: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """[N, 3, 3] due to the box, to the pose and the calibration, and to the ground.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """[N, 3, 3] due to the box, to the pose and the calibration, and to the ground; and [N, 3, 6] the pose's J.
 
     `reach` runs from the camera to each object. The two kinds of errors, [N, 3, K], are in metres at that distance.
     """
@@ -195,4 +197,5 @@ def _covariances(
         by_box @ by_box.swapaxes(1, 2),
         by_pose @ pose.covariance @ by_pose.swapaxes(1, 2) + by_lens @ by_lens.swapaxes(1, 2),
         by_ground[:, :, None] * by_ground[:, None],
+        by_pose,
     )

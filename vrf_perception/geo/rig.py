@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from vrf_perception.geo.camera import Camera
+from vrf_perception.geo.delay import Delay
 from vrf_perception.geo.geodesy import Anchor
 from vrf_perception.geo.ground import Ground
 from vrf_perception.geo.history import PoseHistory
@@ -35,6 +36,7 @@ class Viewpoint(NamedTuple):
     Attributes:
         stamp: when the frame was taken, if that differs from its own stamp.
         on_time: false while that time is in doubt. Positions are then not used to measure motion.
+        drift: [6, 6] the covariance of the rate at which the pose's error changes, while the camera's delay is unknown.
     """
 
     camera: Camera
@@ -44,6 +46,7 @@ class Viewpoint(NamedTuple):
     world_frame: str = "map"
     stamp: float | None = None
     on_time: bool = True
+    drift: np.ndarray | None = None
 
 
 class CameraRig:
@@ -52,6 +55,7 @@ class CameraRig:
     Attributes:
         calibration: a `Camera`, the latest sensor_msgs/CameraInfo, or a horizontal field of view in degrees.
         latency: the seconds from the latest frame's stamp to its arrival.
+        delay: the correction to `stamp_offset` that the pictures show.
     """
 
     def __init__(self, vehicle: Vehicle, camera: int = 0, rectified: bool = False) -> None:
@@ -64,6 +68,13 @@ class CameraRig:
         numbers, self._reference = vehicle.settings.mount_of(camera)
         self._mount = Pose.from_angles(numbers[:3], *numbers[3:]) if numbers else None
         self._attitudes, self._mavlink = PoseHistory("gimbal attitude"), False
+        self._given_offset = per_camera(settings.stamp_offset, camera)
+        self.delay = self._new_delay()
+
+    @property
+    def stamp_offset(self) -> float:
+        """The seconds that are added to each stamp: the setting, corrected by the pictures."""
+        return (self._given_offset or 0.0) + self.delay.offset
 
     def add_gimbal_attitude(self, stamp: float, xyzw: Sequence[float], mavlink_flags: int | None = None) -> None:
         """With `mavlink_flags`, the attitude is in MAVLink's axes, and the flags say what it is relative to."""
@@ -74,21 +85,27 @@ class CameraRig:
             self._attitudes.add_pose(stamp, (0, 0, 0), xyzw)
 
     def viewpoint(
-        self, stamp: float, frame_id: str = "", arrival: float | None = None, size: tuple[int, int] = (0, 0)
+        self, stamp: float, frame_id: str = "", arrival: float | None = None, bgr: np.ndarray | None = None
     ) -> Viewpoint:
         """Call it once for each frame, in order. Raises `CannotLocate` if an input is missing, stale or unusable.
 
         Args:
             arrival: when the frame arrived, on the poses' clock. It stands in for a stamp that was left at zero.
-            size: the frame's width and height, for a camera that is known only by its field of view.
+            bgr: the frame, whose motion shows how late the stamps are. A camera that is known only by its field of view
+                needs it for its size.
         """
         camera, vehicle = self.calibration, self.vehicle
         with vehicle.lock:
-            stamp, stamp_std = self._exposure_time(stamp, arrival)
-            if isinstance(camera, float):
-                camera = Camera.from_fov(camera, *size)
-            elif not isinstance(camera, Camera):
-                camera = Camera.from_camera_info(camera, self._rectified)
+            stated, stamp_std = self._exposure_time(stamp, arrival)
+        if isinstance(camera, float):
+            assert bgr is not None, "a field of view needs the frame's size"
+            camera = Camera.from_fov(camera, *bgr.shape[1::-1])
+        elif not isinstance(camera, Camera):
+            camera = Camera.from_camera_info(camera, self._rectified)
+        timed = bgr if stamp_std == (0 if stamp else ARRIVAL_STD) else None
+        self.delay.observe(stated, lambda stamp: self._pose(stamp, frame_id), timed, camera)
+        with vehicle.lock:
+            stamp = stated + self.delay.offset
             pose = self._pose(stamp, frame_id)
             if stamp_std and stamp < self._latest[0] and pose.resets != self._latest[1]:
                 raise CannotLocate("the frame's stamp steps back to before a jump of the pose")
@@ -98,14 +115,22 @@ class CameraRig:
                 turn = Rotation.from_matrix(pose.rotation @ earlier.rotation.T).as_rotvec()
                 error = np.append(pose.position - earlier.position, turn) * stamp_std / RATE_SECONDS
                 pose = pose.widened(np.outer(error, error))
-            on_time = stamp_std <= ARRIVAL_STD
-            return Viewpoint(
-                camera, pose, vehicle.ground(stamp), vehicle.anchor(stamp), vehicle.world_frame, stamp, on_time
-            )
+            pose, drift = self.delay.with_errors(pose, stated)
+            ground, anchor, on_time = vehicle.ground(stamp), vehicle.anchor(stamp), stamp_std <= ARRIVAL_STD
+            return Viewpoint(camera, pose, ground, anchor, vehicle.world_frame, stamp, on_time, drift)
+
+    def _new_delay(self) -> Delay:
+        settings = self.vehicle.settings
+        stream = self._given_offset is None and bool(per_camera(settings.source, self._camera))
+        return Delay(stream, follows_heading=self._reference == "horizon" and settings.gimbal_topic is None)
 
     def _exposure_time(self, stamp: float, arrival: float | None) -> tuple[float, float]:
-        """When the frame was taken, and the standard deviation of that."""
-        offset = per_camera(self.vehicle.settings.stamp_offset, self._camera)
+        """When the frame was taken by its stamp and `stamp_offset`, and the standard deviation of that."""
+        if (given := per_camera(self.vehicle.settings.stamp_offset, self._camera)) != self._given_offset:
+            self._given_offset, changes = given, self.delay.changes
+            self.delay = self._new_delay()
+            self.delay.changes = changes + 1
+        offset = given or 0.0
         self.latency = math.inf if arrival is None else arrival - (stamp or arrival)
         if arrival and not stamp:
             self._lag.skip()
@@ -149,7 +174,8 @@ class CameraRig:
             if self._mount is None:
                 return body @ self._mount_from_tf(frame_id, stamp)
             return camera_pose(body, self._mount, self._reference)
-        gimbal, reference = self._attitudes.at(stamp, settings.pose_timeout), self._reference
+        with self.vehicle.lock:
+            gimbal, reference = self._attitudes.at(stamp, settings.pose_timeout), self._reference
         mount = self._mount or Pose()
         rotation = from_mavlink_axes(gimbal.rotation, reference) if self._mavlink else gimbal.rotation
         return camera_pose(body, Pose(mount.position, rotation @ mount.rotation, gimbal.covariance), reference)

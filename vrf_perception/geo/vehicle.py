@@ -12,6 +12,7 @@ from vrf_perception.geo.frames import FrameTree
 from vrf_perception.geo.geodesy import Anchor
 from vrf_perception.geo.ground import Ground, given_std
 from vrf_perception.geo.history import History, PoseHistory, T
+from vrf_perception.geo.north import North
 from vrf_perception.geo.pose import CannotLocate, Pose
 from vrf_perception.geo.terrain import Terrain
 from vrf_perception.settings import Settings
@@ -22,6 +23,7 @@ RANGE_READINGS = 5  # the median of this many ignores a car below or one bad ech
 UNKNOWN_VARIANCE = 99999.0  # MAVROS's word for it
 MAX_ANGLE_VARIANCE = (2 * math.pi) ** 2  # rad²; a larger one means nothing as an angle, so it too stands for unknown
 MIN_COS_TILT = math.cos(math.radians(45))  # at a greater tilt, a range says little about the ground below
+LEVEL = (0.0, 0.0, 0.0, 1.0)  # as a quaternion
 DATUM_STD = 30.0  # m between a fix's altitude and a terrain's, since either may be above the sea or the ellipsoid
 
 
@@ -38,14 +40,16 @@ class Vehicle:
         self._pose_frame = self._child_frame = ""
         self.lock = threading.RLock()
         self._frames, self._poses = FrameTree(), PoseHistory("pose")
+        self._attitudes, self._north = PoseHistory("attitude"), North()
         self._ranges: History[float] = History("valid range")
         self._fixes: History[tuple[float, float, float]] = History("fix")
         self._terrain = None if settings.terrain is None else Terrain(settings.terrain)
 
     @property
     def world_frame(self) -> str:
-        """The name of the frame that `pose` answers in."""
-        return (self.settings.world_frame or "").lstrip("/") or self._pose_frame or "map"
+        """The name of the frame that `pose` answers in. It is the poses' own until TF knows that and the setting's."""
+        own, wanted = self._pose_frame, (self.settings.world_frame or "").lstrip("/")
+        return (wanted if not own or (own in self._frames and wanted in self._frames) else own) or "map"
 
     def add_pose(
         self,
@@ -65,7 +69,15 @@ class Vehicle:
             if frame != self._pose_frame:
                 self._poses.restart()
             self._pose_frame, self._child_frame = frame, child_frame
-            self._poses.add_pose(stamp, position, xyzw, _known_part(covariance), reset)
+            self._poses.add_pose(stamp, position, LEVEL if self._attitudes else xyzw, _known_part(covariance), reset)
+
+    def add_attitude(self, stamp: float, xyzw: Sequence[float]) -> None:
+        """The body's attitude with a stamp of its own. From the first one on, that in the poses is ignored."""
+        with self.lock:
+            first = not self._attitudes
+            self._attitudes.add_pose(stamp, (0, 0, 0), xyzw)
+            if first and self._attitudes:
+                self._poses.restart()
 
     def add_transform(
         self, parent: str, child: str, stamp: float | None, position: Sequence[float], xyzw: Sequence[float]
@@ -89,15 +101,17 @@ class Vehicle:
         settings = self.settings
         angles = np.radians([settings.tilt_std, settings.tilt_std, settings.heading_std])
         assumed = np.square([*[settings.position_std] * 3, *angles])
-        timeout, world = settings.pose_timeout, self.world_frame
         with self.lock:
-            body = self._body_frame()
+            timeout, world, body = settings.pose_timeout, self.world_frame, self._body_frame()
             if not self._poses and settings.pose_topic is None:
                 return self._frames.lookup(world, body, stamp, timeout, body).widened(np.diag(assumed))
             pose, stated = self._poses.at(stamp, timeout), self._poses.near(stamp, timeout)[0][1].covariance
             pose = pose.widened(np.diag(assumed if stated is None else assumed * (stated.diagonal() == 0)))
-            if self._pose_frame != world and self._pose_frame in self._frames and world in self._frames:
-                return self._frames.lookup(world, self._pose_frame, stamp, timeout, body) @ pose
+            if self._attitudes:
+                pose = pose @ self._attitudes.at(stamp, timeout)
+            if self._pose_frame not in ("", world):
+                pose = self._frames.lookup(world, self._pose_frame, stamp, timeout, body) @ pose
+                return replace(pose, resets=pose.resets + 1)  # it cannot be compared with one in the poses' own frame
         return pose
 
     def mount(self, frame_id: str, stamp: float) -> Pose:
@@ -130,7 +144,7 @@ class Vehicle:
         with self.lock, contextlib.suppress(CannotLocate):
             for reading in self._fixes.near(stamp, FIX_TIMEOUT, 3):
                 for body, fix in self._with_poses([reading], stamp):
-                    return Anchor(body.position, *fix)
+                    return self._north.orient(Anchor(body.position, *fix), body.resets)
         return None
 
     def _ranged_ground(self, stamp: float) -> Ground:

@@ -50,6 +50,7 @@ class Sightings(NamedTuple):
     positions: np.ndarray  # [N, 2]
     box_noise: np.ndarray  # [N, 2, 2] the part of their covariance that is due to the box
     pose_noise: np.ndarray  # [N, 2, 2] and to the pose
+    drifts: np.ndarray  # [N, 2, 2] the covariance of the velocity that a changing error of the pose gives each
     leans: np.ndarray  # [N, 2] how far each position slides when the ground rises by a metre
     ground: Hits
 
@@ -77,7 +78,7 @@ class VelocityFilter:
 
         Rows that are not `trusted` get their velocity so far, and leave it unchanged.
         """
-        positions, box_noise, pose_noise, leans, ground = sightings
+        positions, box_noise, pose_noise, drifts, leans, ground = sightings
         slopes = ground.slopes * (np.linalg.norm(ground.slopes, axis=1, keepdims=True) < MAX_GRADE)
         noise = box_noise + self._noise_share * pose_noise
         states, covariances = np.zeros((len(ids), 4, 2)), np.zeros((len(ids), 4, 4))
@@ -119,7 +120,7 @@ class VelocityFilter:
         self._states = np.concatenate([self._states[others], states[trusted]])
         self._covariances = np.concatenate([self._covariances[others], covariances[trusted]])
         by_ground = states[:, 2:, 1] * ground.stds[:, None]
-        doubt = covariances[:, 2:, 2:] + by_ground[:, :, None] * by_ground[:, None]
+        doubt = covariances[:, 2:, 2:] + by_ground[:, :, None] * by_ground[:, None] + drifts
         velocities, widened = _favour_slow(states[:, 2:, 0], doubt)
         uphill = np.concatenate([np.broadcast_to(np.eye(2), noise.shape), slopes[:, None]], 1)  # [N, 3, 2]
         widened = uphill @ (widened + pose_noise / DRIFT_SECONDS**2) @ uphill.swapaxes(1, 2)

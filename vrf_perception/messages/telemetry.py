@@ -39,6 +39,12 @@ def read_pose(vehicle: Vehicle, message: Any, arrival: float) -> None:
     vehicle.add_pose(seconds(message) or arrival, _xyz(pose.position), _xyzw(pose.orientation), covariance, *frames)
 
 
+def read_attitude(vehicle: Vehicle, message: Any, arrival: float) -> None:
+    """A sensor_msgs/Imu. A first variance of -1 says that it has no orientation."""
+    if message.orientation_covariance[0] != -1:
+        vehicle.add_attitude(seconds(message) or arrival, _xyzw(message.orientation))
+
+
 def read_transforms(vehicle: Vehicle, message: Any, arrival: float, static: bool = False) -> None:
     """A tf2_msgs/TFMessage."""
     for link in message.transforms:

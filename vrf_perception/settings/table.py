@@ -106,9 +106,9 @@ class GeolocationSettings(Validated):
     camera_calibration: tuple[str | None, ...] = setting("", several(optional(text)),
         "A YAML file from ROS's `camera_calibration`, in place of CameraInfo. One value, or one per camera, "
         "with `auto` for a camera that has CameraInfo.")
-    stamp_offset: tuple[float, ...] = setting(0.0, several(number(-20, 20)),
-        "Seconds added to a frame's stamp to get the time of its exposure: -0.5 for a stream that is half a second "
-        "late. One value, or one per camera.", live=True)
+    stamp_offset: tuple[float | None, ...] = setting("auto", several(optional(number(-20, 20))),
+        "Seconds from a frame's stamp to its exposure: -0.5 for a stream that is half a second late. It is measured "
+        "in flight, so a number only saves the wait for that. One value, or one per camera.", live=True)
     camera_info_topic: str | None = setting("", _topic,
         "The CameraInfo topic. Empty is `camera_info` beside the image topic.")
     rectified: bool | None = setting("auto", optional(flag),
@@ -116,9 +116,11 @@ class GeolocationSettings(Validated):
         "`auto` is true for a topic named `image_rect*`.")
     pose_topic: str | None = setting("", _topic,
         "The vehicle's Odometry, PoseStamped or PoseWithCovarianceStamped. Empty takes the pose from TF.")
+    attitude_topic: str | None = setting("", _topic,
+        "An Imu whose orientation replaces that of `pose_topic`, for a source that puts old attitudes in its poses.")
     world_frame: str | None = setting("auto", optional(text),
         "The east-north-up frame of the targets. `auto` is the frame of `pose_topic`, or else `map`. "
-        "A pose in another frame is transformed through TF. If TF lacks either frame, they are taken to be the same.")
+        "A pose in another frame is transformed through TF. While TF lacks either frame, targets keep the pose's.")
     body_frame: str | None = setting("auto", optional(text),
         "The vehicle's TF frame. `auto` is the Odometry's child frame, else `base_link` in the node's namespace, "
         "else `base_link`.")

@@ -103,5 +103,5 @@ class Mosaic:
         pose, anchor = viewpoint.pose, viewpoint.anchor
         if self.tie is None or anchor is None or anchor is self.tie.anchor:
             return viewpoint
-        shift = (self.tie.to_map(np.array([anchor[1:]]))[0] - anchor.position) * (1, 1, 0)
+        shift = (self.tie.to_map(np.array([anchor[1:4]]))[0] - anchor.position) * (1, 1, 0)
         return viewpoint._replace(pose=replace(pose, position=pose.position + shift))

@@ -13,12 +13,12 @@ import numpy as np
 
 from vrf_perception.detections import Detections
 from vrf_perception.errors import ConfigError, DataError
+from vrf_perception.media.image_motion import ImageMotion
 from vrf_perception.settings import ROWS
 from vrf_perception.stamps import Step, Timeline
 from vrf_perception.tracking import appearance
 from vrf_perception.tracking.camera_motion import CameraMotion, Warp
 from vrf_perception.tracking.confirmation import Confirmation, credible
-from vrf_perception.tracking.image_motion import ImageMotion
 from vrf_perception.tracking.matching import match
 from vrf_perception.tracking.registration import register
 from vrf_perception.tracking.table import Measurements, TrackTable, centres, to_boxes

@@ -33,11 +33,11 @@ class EarthTie(NamedTuple):
 
     def to_map(self, geodetic: np.ndarray, height: float = 0.0) -> np.ndarray:
         """[N, 3] the inverse of `to_geodetic`. Where an altitude is unknown, the world's z is taken to be `height`."""
-        position, latitude, longitude, altitude = self.anchor
+        position, latitude, longitude, altitude, _ = self.anchor
         rise, base = geodetic[:, 2] - altitude, np.nan_to_num(altitude)
         rise = np.where(np.isfinite(rise), rise, height - position[2])
         enu = pymap3d.geodetic2enu(geodetic[:, 0], geodetic[:, 1], base + rise, latitude, longitude, base)
-        return transform(self.map_from_world, np.column_stack(enu) + position)
+        return transform(self.map_from_world, np.column_stack(enu) @ self.anchor.enu_from_world + position)
 
 
 class MapFrame:
@@ -61,8 +61,9 @@ class MapFrame:
         seconds = np.inf if previous is None else now.stamp - previous.stamp
         renamed = previous is not None and now.world_frame != previous.world_frame
         jumped = renamed or (previous is not None and now.pose.resets != self._resets)
-        if anchor is not None and tie is not None:
-            turn, at_fix = tie.map_from_world.rotation, tie.to_map(np.array([anchor[1:]]), anchor.position[2])[0]
+        if anchor is not None and tie is not None and (anchor.yaw == tie.anchor.yaw or self.is_lost):
+            turn = tie.map_from_world.rotation @ tie.anchor.enu_from_world.T @ anchor.enu_from_world
+            at_fix = tie.to_map(np.array([anchor[1:4]]), anchor.position[2])[0]
             self.map_from_world = Pose(at_fix - turn @ anchor.position, turn)
             jumped, self._bridged, self.is_lost = jumped or self._bridged, False, False
         elif jumped and previous is not None and abs(seconds) <= BRIDGE_SECONDS:

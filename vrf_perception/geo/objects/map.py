@@ -159,7 +159,7 @@ class ObjectMap:
             state.rows.clear()
             frame.is_lost = False
             self._cameras = {camera: each for camera, each in self._cameras.items() if each is state}
-        if self._tie is None and anchor is not None:
+        if anchor is not None and (self._tie is None or anchor.yaw != self._tie.anchor.yaw):
             self._tie = EarthTie(anchor, frame.map_from_world)
             if self._restored is not None:
                 add_objects(table, self._restored, self._tie)

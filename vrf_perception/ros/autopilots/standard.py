@@ -29,6 +29,7 @@ class VehicleReader:
         self.subscribers: list[Subscriber] = []
         self._required = self._subscribe(settings.pose_topic, self.pose_types, self.read_pose)
         self._required += self._subscribe(settings.range_topic, ["sensor_msgs/msg/Range"], telemetry.read_range)
+        self._subscribe(settings.attitude_topic, ["sensor_msgs/msg/Imu"], telemetry.read_attitude)
         self._fix = self._subscribe(settings.fix_topic, self.fix_types, self.read_fix)
         if settings.world_frame or not (settings.pose_topic and (settings.camera_mount or settings.gimbal_topic)):
             for topic, static in (("/tf", False), ("/tf_static", True)):

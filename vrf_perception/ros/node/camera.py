@@ -143,11 +143,11 @@ class CameraChannel:
 
     def _locate(self, arrival: Arrival, result: Result, rig: CameraRig, health: StageHealth) -> None:
         """A frame that cannot be placed gets no message, since an empty one would mean that nothing is there."""
-        header, size = arrival.message.header, (result.bgr.shape[1], result.bgr.shape[0])
+        header = arrival.message.header
         try:
             if silent := next((subscriber for subscriber in self._required if not subscriber.heard), None):
                 raise CannotLocate(silent.explain_silence())
-            viewpoint = rig.viewpoint(seconds(arrival.message), header.frame_id, arrival.node_time, size)
+            viewpoint = rig.viewpoint(seconds(arrival.message), header.frame_id, arrival.node_time, result.bgr)
             result = self.pipeline.locate(result, viewpoint)
         except CannotLocate as problem:
             self._unplaced_frames += 1
@@ -163,11 +163,15 @@ class CameraChannel:
         values = {"targets": len(targets), "unplaced": targets.unplaced, "ground_source": targets.ground.source}
         values |= {"ground_height": targets.ground.height, "ground_std": targets.ground.std}
         values |= {"fix": viewpoint.anchor is not None, "frames_without_position": self._unplaced_frames}
+        values |= {"stamp_offset": rig.stamp_offset, "stamp_offset_std": rig.delay.std}
         if targets.unplaced:
             cause = "too near the horizon for an attitude this uncertain, or outside the calibrated view"
             health.report(Status(WARN, f"no position for {targets.unplaced} objects: {cause}", values))
         elif viewpoint.anchor is None and self._autopilot and (no_fix := self._autopilot.explain_no_fix()):
             health.report(Status(WARN, f"{len(targets)} targets without latitude and longitude: {no_fix}", values))
+        elif (wanted := self.pipeline.settings.world_frame) and wanted.lstrip("/") != viewpoint.world_frame:
+            cause = f"TF does not lead from there to {wanted!r}"
+            health.report(Status(WARN, f"{len(targets)} targets in {viewpoint.world_frame!r}: {cause}", values))
         else:
             health.report(Status(OK, f"{len(targets)} targets", values))
         try:
