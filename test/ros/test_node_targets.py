@@ -19,7 +19,7 @@ from blob_node import COMMAND, picture
 from geometry_msgs.msg import PoseStamped, Quaternion, QuaternionStamped, TransformStamped
 from node_probes import PATIENCE, status
 from rclpy.qos import qos_profile_sensor_data
-from sensor_msgs.msg import CameraInfo, NavSatFix, NavSatStatus, Range
+from sensor_msgs.msg import CameraInfo, Imu, NavSatFix, NavSatStatus, Range
 from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import ImageMarker, Marker, MarkerArray
@@ -181,6 +181,10 @@ def test_the_mavros_preset_places_a_target_in_every_output_and_the_example_follo
                 assert place(bench.until(lambda: goals, "the follower's goal")[0].pose) == (1030, 2010, 25)
             finally:
                 follower.kill()
+
+        east = Quaternion(w=1.0)
+        bench.feeds["mavros/imu/data"] = lambda stamp_ns: Imu(header=make_header(stamp_ns, ""), orientation=east)
+        bench.target(lambda target: place(target) == (1010, 1970, 0))
 
 
 def test_each_missing_or_bad_input_gives_no_position_and_a_diagnostic():

@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from vrf_perception.geo.pose import CannotLocate, Pose
 from vrf_perception.stamps import JUMP_SECONDS, Step, Timeline
@@ -239,17 +239,22 @@ def pose_problem(position: Sequence[float], xyzw: Sequence[float]) -> str:
 
 
 def _difference(first: PoseReading, second: PoseReading) -> np.ndarray:
-    """[6] the translation and the rotation vector from one pose to another, in the parent's axes.
+    """[6] the translation and the rotation vector from one pose to another, in the parent's axes."""
+    moves = (b - a for a, b in zip(first.position, second.position, strict=True))
+    return np.array([*moves, *_turn_between(first.xyzw, second.xyzw)])
+
+
+def _turn_between(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float]:
+    """The rotation vector from one quaternion to another.
 
     It runs for every pose that arrives, and SciPy's quaternion product would take ten times as long.
     """
-    (ax, ay, az, aw), (bx, by, bz, bw) = first.xyzw, second.xyzw
+    (ax, ay, az, aw), (bx, by, bz, bw) = first, second
     x, y = aw * bx - bw * ax + ay * bz - az * by, aw * by - bw * ay + az * bx - ax * bz
     z, w = aw * bz - bw * az + ax * by - ay * bx, aw * bw + ax * bx + ay * by + az * bz
     sine = math.hypot(x, y, z)
     scale = math.copysign(2 * math.atan2(sine, abs(w)) / sine, w) if sine else 0.0
-    moves = (b - a for a, b in zip(first.position, second.position, strict=True))
-    return np.array([*moves, scale * x, scale * y, scale * z])
+    return scale * x, scale * y, scale * z
 
 
 def _sizes(step: np.ndarray) -> np.ndarray:
@@ -259,6 +264,7 @@ def _sizes(step: np.ndarray) -> np.ndarray:
 
 def _moved(reading: PoseReading, step: np.ndarray, error: np.ndarray) -> Pose:
     """The pose a `step` on from the reading, with `error` as further standard deviations."""
-    rotation = Rotation.from_rotvec(step[3:]).as_matrix() @ Rotation.from_quat(reading.xyzw).as_matrix()
+    turn = np.array(_turn_between((0, 0, 0, 1), reading.xyzw), float)
+    rotation = cv2.Rodrigues(step[3:])[0] @ cv2.Rodrigues(turn)[0]  # SciPy's would take most of a lookup's time
     covariance = np.diag(error**2) + (0 if reading.covariance is None else reading.covariance)
     return Pose(step[:3] + reading.position, rotation, covariance, reading.resets)
