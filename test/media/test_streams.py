@@ -5,6 +5,7 @@ import socket
 import sys
 import threading
 import time
+from pathlib import Path
 
 import cv2
 import pytest
@@ -13,6 +14,7 @@ from videos import write_video
 
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.media import streams
+from vrf_perception.media.gstreamer_losses import KeyFrameGate
 from vrf_perception.media.packets import LOST
 from vrf_perception.media.sources import FrameSource
 from vrf_perception.media.streams import Stream
@@ -197,3 +199,29 @@ def test_a_broken_pipeline_shows_no_secret(capfd):
     with reading("filesrc location=/missing/token=hunter2 ! jpegdec") as (stream, _, _):
         wait_for(lambda: "does not start" in stream.problem)
     assert "hunter2" not in stream.name + capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("buffers", "passed"),
+    [("Kpp kpp", "111 111"), ("Ppp kpp", "000 111"), ("KpP pkp", "110 011"), ("Kpp Kpk", "111 001"), ("KkK", "111")],
+)
+def test_a_pipelines_decoder_gets_nothing_from_a_loss_to_the_next_key_frame(buffers, passed):
+    """`k` is a key frame and `p` any other. A capital follows a discontinuity."""
+    gate = KeyFrameGate()
+    results = [gate.passes(each.isupper(), each in "kK") for each in buffers.replace(" ", "")]
+    assert results == [each == "1" for each in passed.replace(" ", "")]
+
+
+@pytest.mark.skipif(not HAS_GSTREAMER, reason="this OpenCV has no GStreamer")
+@pytest.mark.parametrize("elements", ["rtph{0}depay ! h{0}parse ! avdec_h{0}", "decodebin"])
+@pytest.mark.parametrize(("codec", "number"), [("h264", 264), ("hevc", 265)])
+def test_a_pipeline_holds_back_and_counts_the_pictures_after_a_loss(codec, number, elements):
+    if not list(Path("/usr/lib").glob("*/gstreamer-1.0/libgstlibav.so")):
+        pytest.skip("GStreamer has no libav decoders")
+    port, caps = free_port(), f"application/x-rtp,media=video,clock-rate=90000,encoding-name=H{number}"
+    with (
+        reading(f"udpsrc address={HOST} port={port} caps={caps} ! {elements.format(number)}") as (_, frames, losses),
+        Camera(port, codec, drops=lambda picture, _: picture % 10 == 5),
+    ):
+        wait_for(lambda: len(frames) > 12 and len(losses) > 10)
+    assert {number_in(frame.to_bgr()) % 10 for frame in frames} <= {1, 2, 3, 4}

@@ -25,7 +25,8 @@ COMMANDS = {
     "doctor": "check the installation and print a fix for each problem",
 }
 EXTRAS = {  # each dependency's extra in pyproject.toml
-    **dict.fromkeys(("torch", "safetensors", "av", "pymap3d"), ""),  # in none, but colcon does not install them
+    # In none, but colcon does not install them.
+    **dict.fromkeys(("torch", "safetensors", "av", "simplejpeg", "pymap3d"), ""),
     "openvino": "cpu",
     "onnx": "onnx",
     "onnxruntime": "onnx",

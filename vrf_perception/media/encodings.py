@@ -2,7 +2,6 @@
 
 import io
 import math
-import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,12 +12,12 @@ import numpy as np
 
 from vrf_perception.errors import DataError
 from vrf_perception.media.contrast import AutoContrast
+from vrf_perception.media.jpeg import JPEG_START, Jpeg
 
 MAX_SIDE = 8192
 MAX_PIXELS = 8192 * 4320
 PAGE_BYTES = 4096  # drivers that copy a whole DMA buffer send a multiple of this
 ROW_ALIGNMENTS = (16, 32, 64)  # hardware pads a frame's height to a multiple of one of these
-JPEG_START = b"\xff\xd8"
 
 
 @dataclass(frozen=True)
@@ -61,10 +60,6 @@ _YUV_TO_BGR = np.column_stack((_YUV_GAINS, -_YUV_GAINS @ (16, 128, 128)))
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*")
-_JPEG_MARKER = re.compile(b"\xff[^\x00\xff\xd0-\xd7]")  # neither a stuffed byte, nor fill, nor a restart
-_JPEG_FRAME_HEADERS = {0xC0, 0xC1, 0xC2, 0xC3, 0xC9, 0xCA, 0xCB}
-_JPEG_SEGMENTS = {*_JPEG_FRAME_HEADERS, 0xC4, 0xCC, 0xDA, 0xDB, 0xDD, *range(0xE0, 0xF0), 0xFE}
-_JPEG_END = 0xD9
 
 
 class FrameDecoder:
@@ -123,20 +118,7 @@ def decode_compressed(data: Any, description: str = "", contrast: AutoContrast |
     `description` is a CompressedImage's `format`. image_transport writes "<original>; <codec> compressed <stored>",
     and leaves the stored encoding out if it is the original one.
     """
-    buffer = np.frombuffer(data, np.uint8)
-    start = buffer[:8].tobytes()
-    if start.startswith(JPEG_START):
-        _check_size(*jpeg_size(buffer.data))
-    elif start == _PNG_SIGNATURE and len(buffer) >= 24:
-        _check_size(*struct.unpack_from(">II", buffer.data, 16))
-    elif start.startswith(_TIFF_SIGNATURES):
-        _check_size(*_tiff_size(buffer.data))
-    else:
-        raise DataError(f"the {len(buffer)} bytes of the compressed frame are neither JPEG nor PNG nor TIFF")
-
-    pixels = cv2.imdecode(buffer, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION)
-    if pixels is None:
-        raise DataError("the compressed frame is corrupt")
+    pixels = _stored_pixels(np.frombuffer(data, np.uint8))
     stored = (description.partition("compressed")[2].strip() or description.partition(";")[0]).lower()
     if pixels.ndim == 3:
         return _to_bgr(pixels, cv2.COLOR_RGB2BGR if "compressed rgb" in description else None, contrast)
@@ -144,26 +126,29 @@ def decode_compressed(data: Any, description: str = "", contrast: AutoContrast |
     return _to_bgr(pixels, ENCODINGS[stored].to_bgr if is_mosaic else cv2.COLOR_GRAY2BGR, contrast)
 
 
+def _stored_pixels(buffer: np.ndarray) -> np.ndarray:
+    start = buffer[:8].tobytes()
+    if start.startswith(JPEG_START):
+        jpeg = Jpeg(buffer.data)
+        _check_size(*jpeg.size)
+        return jpeg.decode()
+    if start == _PNG_SIGNATURE and len(buffer) >= 24:
+        _check_size(*struct.unpack_from(">II", buffer.data, 16))
+    elif start.startswith(_TIFF_SIGNATURES):
+        _check_size(*_tiff_size(buffer.data))
+    else:
+        raise DataError(f"the {len(buffer)} bytes of the compressed frame are neither JPEG nor PNG nor TIFF")
+    pixels = cv2.imdecode(buffer, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION)
+    if pixels is None:
+        raise DataError("the compressed frame is corrupt")
+    return pixels
+
+
 def _check_size(width: int, height: int) -> None:
     if width <= 0 or height <= 0:
         raise DataError(f"the frame has zero size: {width}x{height}")
     if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
         raise DataError(f"a frame of {width}x{height} is past the size limit of 8K (8192x4320)")
-
-
-def jpeg_size(data: memoryview) -> tuple[int, int]:
-    """Width and height. It checks every marker up to the last, since libjpeg paints missing data grey in silence."""
-    position, width, height = 2, 0, 0
-    while marker := _JPEG_MARKER.search(data, position):
-        kind, position = data[marker.start() + 1], marker.end()
-        if kind == _JPEG_END:
-            return width, height
-        if kind not in _JPEG_SEGMENTS:
-            raise DataError("the JPEG is corrupt: it holds an invalid marker")
-        if kind in _JPEG_FRAME_HEADERS and not width and position + 7 <= len(data):
-            height, width = struct.unpack_from(">HH", data, position + 3)
-        position += int.from_bytes(data[position : position + 2], "big")
-    raise DataError("the JPEG is corrupt or truncated: it has no end marker")
 
 
 def _tiff_size(data: memoryview) -> tuple[int, int]:

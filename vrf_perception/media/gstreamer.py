@@ -1,17 +1,19 @@
 """Frames of a GStreamer pipeline, through an OpenCV that has GStreamer."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import cv2
 import numpy as np
 
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.media.connections import OPEN_SECONDS, SILENCE_SECONDS
+from vrf_perception.media.gstreamer_losses import guarding
 from vrf_perception.settings.sources import redact
 
 _NEWEST_ONLY = "appsink drop=true max-buffers=1 sync=false"
-_TO_BGR = "videoconvert ! video/x-raw,format=BGR"  # OpenCV would hand over the planes of YUV as one grey picture
+# OpenCV would hand over the planes of YUV as one grey picture.
+_TO_BGR = "videoconvert name={} ! video/x-raw,format=BGR"
 
 
 def require_gstreamer() -> None:
@@ -22,20 +24,25 @@ def require_gstreamer() -> None:
         )
 
 
-def pipeline_frames(pipeline: str) -> Iterator[np.ndarray]:
-    """Each frame as BGR, until the pipeline ends or fails. The pipeline may leave out its appsink."""
+def pipeline_frames(pipeline: str, on_lost: Callable[[], None]) -> Iterator[np.ndarray]:
+    """Each frame as BGR, until the pipeline ends or fails. The pipeline may leave out its appsink.
+
+    `on_lost` is called, on one of GStreamer's threads, for each picture that is held back after a loss.
+    """
     if redact(pipeline) != pipeline:  # OpenCV's warnings quote the pipeline
         (getattr(cv2, "setLogLevel", None) or cv2.utils.logging.setLogLevel)(0)
-    complete, sinks = re.subn(r"!\s*(?=appsink\b)", f"! {_TO_BGR} ! ", pipeline)
-    complete += "" if sinks else f" ! {_TO_BGR} ! {_NEWEST_ONLY}"
-    capture = cv2.VideoCapture(complete, cv2.CAP_GSTREAMER, _timeouts())
-    try:
-        if not capture.isOpened():
-            raise DataError("the pipeline does not start: try it with gst-launch-1.0, which gives the cause")
-        while (bgr := capture.read()[1]) is not None:
-            yield bgr
-    finally:
-        capture.release()
+    with guarding(on_lost) as name:
+        to_bgr = _TO_BGR.format(name)
+        complete, sinks = re.subn(r"!\s*(?=appsink\b)", f"! {to_bgr} ! ", pipeline, count=1)
+        complete += "" if sinks else f" ! {to_bgr} ! {_NEWEST_ONLY}"
+        capture = cv2.VideoCapture(complete, cv2.CAP_GSTREAMER, _timeouts())
+        try:
+            if not capture.isOpened():
+                raise DataError("the pipeline does not start: try it with gst-launch-1.0, which gives the cause")
+            while (bgr := capture.read()[1]) is not None:
+                yield bgr
+        finally:
+            capture.release()
 
 
 def _timeouts() -> list[int]:

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import re
+import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from vrf_perception.errors import DataError
 from vrf_perception.media.contrast import AutoContrast
-from vrf_perception.media.encodings import JPEG_START, jpeg_size
+from vrf_perception.media.jpeg import EXIF_START, JPEG_START, Jpeg
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".pgm", ".ppm")
 # Pictures that are named as unreadable. OpenCV would take a raw file for a TIFF, and return its thumbnail.
@@ -23,7 +24,8 @@ UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".hif", ".jxl", ".jp2", ".exr", *RAW_S
 JPEG_QUALITY = 95  # as OpenCV's default: thin boxes and small objects stay sharp
 
 _ORIENTATION, EXIF_IFD, GPS_IFD, _XMP = 0x0112, 0x8769, 0x8825, 0x02BC  # TIFF tags
-_EXIF_START = b"Exif\0\0"  # JPEG needs it, and WebP leaves it out
+_TRANSPOSED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # by EXIF orientation, the code for `cv2.flip` after any such swap
 _XMP_START = b"http://ns.adobe.com/xap/1.0/\0"
 _XMP_PACKET = re.compile(rb"<(x:xmpmeta|rdf:RDF)\b.*?</\1>", re.DOTALL)
 _DESCRIPTIVE_TAGS = (0x010E, 0x010F, 0x0110, 0x0132, 0x013B, 0x8298)  # description, make, model, date, artist, rights
@@ -65,8 +67,10 @@ def read_image(path: str | os.PathLike[str], contrast: AutoContrast | None = Non
     try:
         data = Path(path).read_bytes()
         if data.startswith(JPEG_START):
-            jpeg_size(memoryview(data))
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
+            jpeg = Jpeg(memoryview(data))
+            pixels: np.ndarray | None = _upright(jpeg.decode(), jpeg.exif) if jpeg.exif else jpeg.decode()
+        else:
+            pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
     except OSError as error:
         raise DataError(f"{path}: {error.strerror}") from None
     except DataError as error:
@@ -79,6 +83,17 @@ def read_image(path: str | os.PathLike[str], contrast: AutoContrast | None = Non
     return pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
 
 
+def _upright(pixels: np.ndarray, exif: bytes) -> np.ndarray:
+    import PIL.Image
+
+    orientation, tags = 1, PIL.Image.Exif()
+    with contextlib.suppress(SyntaxError, struct.error):  # viewers too show a photo with unreadable EXIF as stored
+        tags.load(exif)
+        orientation = tags.get(_ORIENTATION, 1)
+    pixels = cv2.transpose(pixels) if orientation in _TRANSPOSED else pixels
+    return cv2.flip(pixels, _FLIPS[orientation]) if orientation in _FLIPS else pixels
+
+
 def image_header(path: Path) -> tuple[tuple[int, int], str | None, int]:
     """The stored width and height, the format and the EXIF orientation, without decoding the pixels."""
     with opened_image(path) as image:
@@ -88,7 +103,7 @@ def image_header(path: Path) -> tuple[tuple[int, int], str | None, int]:
 def image_size(path: Path) -> tuple[int, int]:
     """Width and height of what `read_image` gives."""
     (width, height), _, orientation = image_header(path)
-    return (height, width) if orientation in (5, 6, 7, 8) else (width, height)
+    return (height, width) if orientation in _TRANSPOSED else (width, height)
 
 
 def write_image(path: Path, bgr: np.ndarray, original: Path | None = None) -> None:
@@ -140,7 +155,7 @@ def _metadata(path: Path) -> tuple[bytes, bytes]:
     with opened_image(path) as image:
         tags = image.getexif()
         if "exif" in image.info and tags.get(_ORIENTATION, 1) == 1:
-            return _EXIF_START + image.info["exif"].removeprefix(_EXIF_START), xmp
+            return EXIF_START + image.info["exif"].removeprefix(EXIF_START), xmp  # WebP leaves the prefix out
         kept = PIL.Image.Exif()
         kept.update({tag: tags[tag] for tag in _DESCRIPTIVE_TAGS if tag in tags})
         for block in {EXIF_IFD, GPS_IFD} & set(tags):

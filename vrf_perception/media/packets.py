@@ -7,8 +7,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from vrf_perception.errors import DataError
+from vrf_perception.media.decoding import CheckedDecoder
 from vrf_perception.media.encodings import MAX_PIXELS
-from vrf_perception.media.ffmpeg import require_av
 from vrf_perception.media.h264 import FrameNumbers
 
 MAX_LAG_SECONDS = 1.0  # of packets that wait for the decoder: longer than a burst after a radio's dropout takes it
@@ -39,7 +40,7 @@ class PacketDecoder:
         self.codec, self.loss = context.name, ""
         self._context, self._has_started = context, False
         context.options = {"max_pixels": str(MAX_PIXELS)}
-        context.thread_type = "SLICE"  # each frame thread would delay pictures by one more frame
+        self._decoder = CheckedDecoder(context)
         parameter_sets = context.extradata or b""
         is_annex_b = not parameter_sets.startswith(b"\1")  # the other form is that of MP4 and RTMP, which lose nothing
         self._numbers = FrameNumbers() if context.name == "h264" and is_annex_b else None
@@ -54,17 +55,17 @@ class PacketDecoder:
         if self._numbers and self._numbers.follows_gap(bytes(packet), packet_time):
             self.lose()
         try:
-            frames = self._context.decode(packet)
-        except require_av().FFmpegError:
+            frames = self._decoder.decode(packet)
+        except DataError:
             if self._numbers is None or self._numbers.had_picture:  # parameter sets alone are taken, but with an error
                 self.lose()
             return []
-        if any(frame.is_corrupt for frame in frames):
+        if not all(is_whole for _, is_whole in frames):
             self.lose()
             return []
         if frames:
             self.loss, self._has_started = "", True
-        return frames
+        return [frame for frame, _ in frames]
 
     def lose(self, cause: str = LOST) -> None:
         self._context.flush_buffers()

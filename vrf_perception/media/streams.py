@@ -13,7 +13,7 @@ from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.media import gstreamer
 from vrf_perception.media.connections import connect
 from vrf_perception.media.ffmpeg import require_av
-from vrf_perception.media.packets import Coded, DecodingThread, PacketDecoder
+from vrf_perception.media.packets import LOST, Coded, DecodingThread, PacketDecoder
 from vrf_perception.media.video import BgrConverter
 from vrf_perception.settings.sources import HIDDEN, kind_of, redact
 
@@ -75,6 +75,7 @@ class Stream:
         self._is_pipeline = kind_of(source) == "pipeline"
         self.name, self.problem, self.format = redact(source), _STARTING if self._is_pipeline else CONNECTING, ""
         self._source, self._on_frame, self._clock, self._repeat = source, on_frame, clock, repeat
+        self._on_lost = on_lost
         self._converter = BgrConverter()
         self._decoder: PacketDecoder | None = None
         self._decoded_at = 0.0
@@ -114,12 +115,18 @@ class Stream:
             self._stopping.wait(started + RETRY_SECONDS - time.monotonic())
 
     def _read_pipeline(self) -> bool:
-        for bgr in gstreamer.pipeline_frames(self._source):
+        for bgr in gstreamer.pipeline_frames(self._source, self._on_pipeline_loss):
             if self._stopping.is_set():
                 break
             self.problem = ""
             self._deliver(StreamFrame(self._clock(), bgr.view), f"{bgr.shape[1]}x{bgr.shape[0]}")
         return False
+
+    def _on_pipeline_loss(self) -> None:
+        with self._delivering:
+            if not self._stopping.is_set():
+                self.problem = f"{LOST}; waiting for a key frame"
+                self._on_lost(1, LOST)
 
     def _read_packets(self) -> bool:
         """Reads one connection to its end. Returns whether it was a recording."""

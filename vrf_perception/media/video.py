@@ -19,6 +19,7 @@ import numpy as np
 from vrf_perception.errors import DataError
 from vrf_perception.files import replacing
 from vrf_perception.media.contrast import AutoContrast
+from vrf_perception.media.decoding import CheckedDecoder
 from vrf_perception.media.ffmpeg import captured_log, require_av
 
 DEFAULT_FPS = 30.0  # for images, and for a video that states no rate
@@ -118,25 +119,23 @@ class _Decoding:
 
     def __init__(self, container: Any, stream: Any) -> None:
         self._container, self._stream = container, stream
-        # Decoding stays on slice threads, PyAV's default: with frame threads, an error takes other frames with it.
         if stream.codec_context.name == "hevc":  # which would drop every frame up to the next key frame
             stream.codec_context.options = {"flags": "+output_corrupt"}
+        self._decoder = CheckedDecoder(stream.codec_context)
         self._read = self._expected = self._decoded = self._corrupt = self._errors = 0
         self._interlaced = False
 
     def frames(self) -> Iterator[Any]:
-        import av
-
         for packet in itertools.chain(self._packets(), [None]):  # None drains the decoder
             try:
-                frames = self._stream.decode(packet)
-            except av.FFmpegError:
+                frames = self._decoder.decode(packet)
+            except DataError:
                 self._errors += 1
                 continue
-            for frame in frames:
+            for frame, is_whole in frames:
                 self._decoded += 1
                 self._interlaced |= frame.interlaced_frame
-                self._corrupt += frame.is_corrupt
+                self._corrupt += not is_whole
                 yield frame
 
     def damage(self, last_stamp: float, fps: float) -> str:

@@ -32,7 +32,7 @@ MESSAGE_TYPES = {  # one message of each package; LabelInfo also proves that vis
     "vision_msgs": "LabelInfo",
     "vrf_msgs": "FrameTiming",
 }
-REQUIRED = ("cv2", "scipy.optimize", "safetensors", "pymap3d", "yaml")
+REQUIRED = ("cv2", "scipy.optimize", "safetensors", "simplejpeg", "pymap3d", "yaml")
 OPTIONAL = {  # each module's extra in pyproject.toml, and its use
     "av": ("", "video"),
     "rosbags": ("eval", "a bag"),
