@@ -64,6 +64,7 @@ class DetectorNode(LifecycleNode):
         self._worker: Worker | None = None
         self._announced: ModelInfo | None = None
         self._announcements = 0
+        self._announcing = threading.Lock()  # the executor and a change of parameters both announce
         self._reports = FirstReports()
         self._changing = threading.RLock()  # parameters change on a thread of their own
         try:
@@ -144,7 +145,7 @@ class DetectorNode(LifecycleNode):
             pipeline = Pipeline(settings, self._detector, index, unique_id_offset(), objects)
             self._cameras.append(CameraChannel(topics, pipeline, self._autopilot, self._worker.submit))
         self._follow_sensors()
-        self._announce(self._detector.info)
+        self._announce(self._detector)
 
     def _stop(self) -> None:
         if self._worker is not None:
@@ -175,12 +176,13 @@ class DetectorNode(LifecycleNode):
         assert self._detector is not None
         return self.settings.lowest_object_score(self._detector.info.threshold)
 
-    def _announce(self, model: ModelInfo) -> None:
-        if model != self._announced:
-            self._announced = model
-            self._announcements += 1
-            for camera in self._cameras:
-                camera.publishers.model(self.get_clock().now().nanoseconds, model, self._announcements)
+    def _announce(self, detector: SharedDetector) -> None:
+        with self._announcing:
+            if (model := detector.info) != self._announced:
+                self._announced = model
+                self._announcements += 1
+                for camera in self._cameras:
+                    camera.publishers.model(self.get_clock().now().nanoseconds, model, self._announcements)
 
     def _on_parameters(self, changes: list[Parameter]) -> SetParametersResult:
         if not (known := [change for change in changes if change.name in ROWS]):
@@ -201,7 +203,7 @@ class DetectorNode(LifecycleNode):
                     raise ConfigError(f"{name} can change only while the node is unconfigured")
             settings.check_together()
             self._detector.apply(settings)
-            self._announce(self._detector.info)
+            self._announce(self._detector)
         self.settings = settings
         for camera in self._cameras:
             camera.pipeline.settings = settings
@@ -210,7 +212,7 @@ class DetectorNode(LifecycleNode):
 
     def _follow_cameras(self) -> None:
         if self._detector is not None and self._worker is not None and self._worker.active:
-            self._announce(self._detector.info)
+            self._announce(self._detector)
             for camera in self._cameras:
                 camera.images.follow()
 
