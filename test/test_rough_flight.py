@@ -43,22 +43,23 @@ def random_faults(random):
     return faults
 
 
-def fly(seed, given):
+def fly(seed, given, stream):
     """Yields each frame's faults, its truth in the estimator's current frame, and its targets or None.
 
     Unless the ground is `given`, it is lower than take-off and slopes, and the pipeline must find it in the pictures.
+    A `stream` is late by a time that the pipeline is not told.
     """
     random = np.random.default_rng(seed)
     scene = {} if given else {"ground_height": -20, "slope": (0.05, 0.05), "width": 640, "height": 360}
     flight, detector = Flight(FRAMES, tilt=random.choice([0, 30, 45]), seed=seed, **scene), TruthDetector()
     mount = (*flight.body_from_camera[:3, 3], 0, 90 - flight.tilt, 0)
-    settings = Settings(
-        geolocation=True, camera_mount=mount, track_with_image=False, ground_height=0 if given else None
-    )
+    values = {"ground_height": 0 if given else None, "source": "udp://127.0.0.1:5600" if stream else ""}  # not opened
+    settings = Settings(geolocation=True, camera_mount=mount, track_with_image=False, **values)
+    delay = random.integers(1, 9) if stream else 0  # in frames
     pipeline, stamps = Pipeline(settings, SharedDetector(settings, lambda **_: detector)), MissingStamps()
     rig = CameraRig(Vehicle(settings))
     rig.calibration = Camera(flight.camera_matrix, flight.width, flight.height)
-    frame_change, stamp, pose_stamp = np.eye(4), 0.0, 0.0
+    frame_change, stamp, pose_stamp, exposed = np.eye(4), 0.0, 0.0, []
     for frame, faults in zip(flight, random_faults(random), strict=True):
         if "reset" in faults:  # the estimator turns about the vehicle, and moves
             turn = Pose.from_angles((0, 0, 0), yaw=random.choice([0, 20, -90]) * faults["reset"]).rotation
@@ -76,10 +77,14 @@ def fly(seed, given):
         if not faults.keys() & {"drop-out", "bad pose", "frozen pose"}:
             reported = frame_change  # nothing can know of a reset before its first pose
 
+        exposed.append((frame, reported))
+        if len(exposed) <= delay:
+            continue
         arrival = START + frame.stamp + random.uniform(0.02, 0.1)
         if "frozen" not in faults:
             stamp = START + frame.stamp - (0.101 + 0.6 * faults["late"] if "late" in faults else 0)
         sent = 0.0 if "missing" in faults else stamp + (random.choice([-5, 3, 1e6]) if "stray" in faults else 0)
+        frame, coordinates = exposed.pop(0)
         noise = random.normal(0, flight.width / 2560, frame.truth.xyxy.shape)
         detector.found = Detections(frame.truth.xyxy + noise, 0.9 * frame.truth.scores)
         try:
@@ -87,7 +92,7 @@ def fly(seed, given):
         except CannotLocate:
             viewpoint = None
         result = pipeline(BLANK if given else frame.bgr, stamps.fill(sent, arrival), viewpoint)
-        turn, shift = reported[:3, :3], reported[:3, 3]
+        turn, shift = coordinates[:3, :3], coordinates[:3, 3]
         yield faults, frame.truth, frame.positions @ turn.T + shift, frame.velocities @ turn.T, result.targets
 
 
@@ -98,15 +103,17 @@ def sigmas(errors, covariances):
 
 
 @pytest.mark.parametrize(
-    ("seed", "given"), [(seed, seed % 5 < 4) for seed in range(int(os.environ.get("VRF_FLIGHTS", 10)))]
+    ("seed", "given", "stream"),
+    [(seed, seed % 6 < 4, seed % 6 == 5) for seed in range(int(os.environ.get("VRF_FLIGHTS", 12)))],
 )
-def test_nothing_is_five_sigma_wrong_and_targets_return_within_two_seconds(seed, given):
+def test_nothing_is_five_sigma_wrong_and_targets_return_within_two_seconds(seed, given, stream):
     clean_frames = checked = 0
-    for index, (faults, truth, positions, velocities, targets) in enumerate(fly(seed, given)):
+    for index, (faults, truth, positions, velocities, targets) in enumerate(fly(seed, given, stream)):
         clean_frames = 0 if faults else clean_frames + 1
         if clean_frames >= 20:
             assert targets is not None and len(targets) > 0.7 * len(truth), index
-            assert np.median(np.sqrt(targets.velocity_covariances[:, 0, 0])) < 2, index
+            known = np.median(np.sqrt(targets.velocity_covariances[:, 0, 0])) < 2
+            assert known or (stream and index < 190), index  # velocities also wait for the delay to be measured
         if targets:
             overlaps = box_iou(targets.tracks.xyxy, truth.xyxy)
             rows = np.flatnonzero(overlaps.max(1) > 0.5)
