@@ -1,11 +1,13 @@
 """What the map of objects costs, and how well it counts.
 
     scripts/in-env python benchmarks/objects.py merging
+    scripts/in-env python benchmarks/objects.py hovering
     scripts/in-env python benchmarks/objects.py scaling PHOTOS [--model mfa_yolo_n]
     scripts/in-env python benchmarks/objects.py counting [--tilt 0 --drift 5]
 
 `merging` times `ObjectMap.update` on a second pass over stored cars. `scaling` runs `vrf survey` on a folder of
 geotagged photos, and on ten copies of it. `counting` flies the rendered flight out and back through the pipeline.
+`hovering` times merging over one place whose 50 objects are all new in every frame, until the map is full.
 """
 
 import argparse
@@ -59,6 +61,21 @@ def fly(objects, cars, easts, error, seconds):
     return 1000 * np.mean(times)
 
 
+def hovering(args):
+    objects, locator, random = ObjectMap(), Locator(["car"]), np.random.default_rng(0)
+    pose = camera_pose(Pose(np.array([0, 0, 60.75]), covariance=ERRORS), Pose.from_angles((0, 0, 0), pitch=90))
+    viewpoint, times = Viewpoint(CAMERA, pose, Ground(0, 0.5)), []
+    for frame in range(1, 2001):
+        middles, halves = random.uniform(30, (770, 420), (50, 2)), random.uniform(3, 25, (50, 1))
+        boxes = np.hstack([middles - halves, middles + halves])
+        found = Detections(boxes, np.full((50, 1), 0.8), 50 * frame + np.arange(50))
+        targets, start = locator.locate(found, frame / 10, *viewpoint[:4]), time.process_time()
+        objects.update(targets, ["car"], frame / 10, viewpoint)
+        times.append(time.process_time() - start)
+        if frame % 250 == 0:
+            print(f"frame {frame}: {len(objects)} stored, {1000 * np.mean(times[-250:]):.1f} ms a frame", flush=True)
+
+
 def scaling(args):
     options = [f"--{name}={value}" for name, value in detector_options(args).items()]
     for copies in (1, 10):
@@ -88,14 +105,14 @@ def counting(args):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=("merging", "scaling", "counting"))
+    parser.add_argument("measure", choices=("merging", "hovering", "scaling", "counting"))
     parser.add_argument("photos", nargs="?", type=Path)
     parser.add_argument("--frames", type=int, default=300)
     parser.add_argument("--tilt", type=float, default=30)
     parser.add_argument("--drift", type=float, default=0, help="metres by which the poses are off on the way back")
     add_detector_options(parser)
     args = parser.parse_args()
-    {"merging": merging, "scaling": scaling, "counting": counting}[args.measure](args)
+    {"merging": merging, "hovering": hovering, "scaling": scaling, "counting": counting}[args.measure](args)
 
 
 if __name__ == "__main__":

@@ -74,17 +74,11 @@ class _Pairs(NamedTuple):
 
 
 class _Claims(NamedTuple):
-    """[shifts, seen] each: the best pair of each sighting under each shift, among `total` stored objects."""
+    """[shifts, seen] each: the best pair of each sighting under each shift."""
 
     stored: np.ndarray
     gain: np.ndarray
     cost: np.ndarray
-    total: int
-
-    def of_stored(self, values: np.ndarray) -> np.ndarray:
-        """[shifts, total] the sum of `values` over the sightings that claim each stored object."""
-        cells = self.stored + self.total * np.arange(len(values))[:, None]
-        return np.bincount(cells.ravel(), values.ravel(), self.total * len(values)).reshape(-1, self.total)
 
 
 def align(
@@ -99,9 +93,8 @@ def align(
     pairs = _possible_pairs(seen, stored)
     epochs, epoch = np.unique(stored.epoch, return_inverse=True)
     partners, layout, waiting = np.full(len(seen.place), -1), None, np.ones(len(epochs), bool)
-    members = epoch[:, None] == np.arange(len(epochs))
-    miss_costs = MISS_COST * stored.score[:, None] * members
-    unpaired, known = in_view(stored.place) @ miss_costs, usual_shift
+    miss_costs = MISS_COST * stored.score
+    unpaired, known = np.bincount(epoch, in_view(stored.place) * miss_costs), usual_shift
     for turn in range(ROUNDS):
         gain = np.where((partners < 0)[:, None] & waiting[epoch[pairs.stored]], pairs.gain, -np.inf)
         if not (gain > 0).any():
@@ -109,9 +102,10 @@ def align(
         pairs = pairs._replace(gain=gain)
         shifts = _vote(pairs, epoch[pairs.stored], known)
         claims = _claims(pairs, shifts, len(epoch))
-        gains, costs = claims.of_stored(claims.gain) @ members, claims.of_stored(claims.gain * claims.cost) @ members
-        missed = (in_view(stored.layout - shifts[:, None]) & (claims.of_stored(claims.gain) == 0)) @ miss_costs
-        fits = gains - missed + unpaired  # [shifts, epochs]
+        claimed = epoch[claims.stored]
+        gains, costs = (_sums(claimed, each, len(epochs)) for each in (claims.gain, claims.gain * claims.cost))
+        missed = in_view(stored.layout - shifts[:, None]) & (_sums(claims.stored, claims.gain, len(epoch)) == 0)
+        fits = gains - _sums(epoch, missed * miss_costs, len(epochs)) + unpaired  # [shifts, epochs]
 
         # Together, the epochs pay for a shift once. After the first round, the known shift has been paid for.
         cost = np.column_stack([costs, costs.sum(1)]) / np.maximum(np.column_stack([gains, gains.sum(1)]), 1e-9)
@@ -123,8 +117,8 @@ def align(
             break
 
         # An epoch takes a shift of its own if that fits better, even without the sightings that others explain.
-        taken = np.minimum(claims.gain, claims.gain[best]) * (epoch[claims.stored] != epoch[claims.stored[best]])
-        alone = np.where(gains > 0, fits - cost[:, :-1] - claims.of_stored(taken) @ members, -np.inf)
+        taken = np.minimum(claims.gain, claims.gain[best]) * (claimed != claimed[best])
+        alone = np.where(gains > 0, fits - cost[:, :-1] - _sums(claimed, taken, len(epochs)), -np.inf)
         least_fit, main = np.maximum(alone.max(0), 0), np.where(gains[best] > 0, fits[best], -np.inf).argmax()
         best = best if fits[best, main] >= least_fit[main] else alone[:, main].argmax()
         agree = (gains[best] > 0) & (fits[best] >= (least_fit if turn < ROUNDS - 1 else 0))
@@ -207,6 +201,12 @@ def _vote(pairs: _Pairs, epoch: np.ndarray, known: complex | None) -> np.ndarray
     return np.append((east[best] + 1j * north[best]) / votes[best], [] if known is None else known)
 
 
+def _sums(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """[shifts, count] the sum of each shift's `values` in each group."""
+    cells = groups + count * np.arange(len(values))[:, None]
+    return np.bincount(cells.ravel(), values.ravel(), count * len(values)).reshape(-1, count)
+
+
 def _gains(pairs: _Pairs, shift: np.ndarray) -> np.ndarray:
     residual = pairs.shift - shift
     return pairs.gain - (residual.real**2 + residual.imag**2) * pairs.precision / 2
@@ -218,7 +218,7 @@ def _claims(pairs: _Pairs, shifts: np.ndarray, count: int) -> _Claims:
     gain, stored = np.maximum(gains[which, rows, best], 0), pairs.stored[rows, best]
     order, winner = gain.argsort(1), np.zeros((len(shifts), count), np.intp)
     winner[which, stored[which, order]] = order  # of several that claim one object, the last one written is the best
-    return _Claims(stored, gain * (winner[which, stored] == rows), pairs.shift_cost[rows, best], count)
+    return _Claims(stored, gain * (winner[which, stored] == rows), pairs.shift_cost[rows, best])
 
 
 def _refine(pairs: _Pairs, places: np.ndarray, shift: complex) -> np.ndarray:

@@ -38,6 +38,9 @@ def pair_rows(
     return complex((layout - places).mean())
 
 
+CANDIDATES, CANDIDATES_EACH = 1000, 10  # older rows that are tried, in all or for each row, whichever is more
+
+
 def _near(table: ObjectTable, rows: np.ndarray) -> np.ndarray:
     """The standing objects that are near enough to be one of `rows`, and were not in their frame."""
     margin, places, east, north = (
@@ -49,7 +52,10 @@ def _near(table: ObjectTable, rows: np.ndarray) -> np.ndarray:
     near = np.flatnonzero((east > places.real.min() - margin) & (east < places.real.max() + margin))
     near = near[(north[near] > places.imag.min() - margin) & (north[near] < places.imag.max() + margin)]
     is_older = table.last_frame[near] < table.last_frame[rows[0]]
-    return near[is_older & (table.id[near] > 0) & (table.parent[near] < 0) & ~table.moving[near]]
+    near = near[is_older & (table.id[near] > 0) & (table.parent[near] < 0) & ~table.moving[near]]
+    # Above a crowd or a busy road, things that have left pile up. Those that have been missed most are left out.
+    most = max(CANDIDATES, CANDIDATES_EACH * len(rows))
+    return near if len(near) <= most else near[np.argpartition(table.misses[near] - table.hits[near], most)[:most]]
 
 
 def _pattern(table: ObjectTable, rows: np.ndarray, camera: int) -> Pattern:
