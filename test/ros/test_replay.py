@@ -9,14 +9,17 @@ import bag_player
 import blob_node
 import numpy as np
 import pytest
+from cameras import encode
 from node_probes import PATIENCE, parameter
 from sample_data import write
 from sensor_msgs.msg import Image
 
 from vrf_perception.bags.sources import write_bag, write_dataset
-from vrf_perception.bags.writing import new_bag
+from vrf_perception.bags.writing import new_bag, stamp_at
 from vrf_perception.cli import main
 from vrf_perception.datasets import Dataset, Record
+from vrf_perception.evaluation.deliveries import Deliveries
+from vrf_perception.messages.typestore import header
 from vrf_perception.ros.tools import replay as replaying
 from vrf_perception.ros.tools import replay_node
 from vrf_perception.ros.tools.peer import Peer
@@ -110,6 +113,38 @@ def test_a_frame_that_the_node_cannot_read_is_counted_and_does_not_stall_lockste
     assert "could not read 1 frames" in caplog.text
 
 
+@pytest.mark.parametrize("options", [[], ["--realtime"]])
+def test_a_video_topic_is_played_from_its_first_key_frame(attached, tmp_path, caplog, options):
+    """The last picture is a key frame, so it is answered even if a busy node has skipped others."""
+    pictures = [blob_node.picture((10 + 4 * index, 10, 50 + 4 * index, 40, (0, 0, 250))) for index in range(10)]
+    with new_bag(tmp_path / "bag") as bag:
+        for index, data in encode("h264", pictures, key_interval=3, extra="qp=5")[1:]:
+            fields = {"timestamp": header(stamp_at(index / 20), "")["stamp"], "format": "h264", "data": list(data)}
+            bag.write("/eo/foxglove", "foxglove_msgs/msg/CompressedVideo", fields, index / 20)
+    figures = attached(tmp_path / "bag", "--save-lines", tmp_path / "lines", *options)["replay"]
+    assert figures["frames"] == 7 and "2 packets of /eo/foxglove give no whole picture" in caplog.text
+    lines = [json.loads(line) for line in (tmp_path / "lines").read_text().splitlines()]
+    lefts = {line["stamp_ns"]: line["detections"][0]["xyxy"][0] for line in lines if line["detections"]}
+    expected = {stamp_at(index / 20): 10 + 4 * index for index in range(3, 10)}
+    assert lefts and lefts == pytest.approx(
+        {stamp: expected[stamp] for stamp in (lefts if options else expected)}, abs=2
+    )
+
+
+def test_a_short_bag_that_is_played_again_gets_new_tracks(attached, tmp_path, monkeypatch):
+    bag, identities, add_tracks = blob_bag(tmp_path), [], Deliveries.add_tracks
+
+    def note(deliveries, stamp, tracks):
+        if stamp == stamp_at(5 / 20):  # the last frame
+            identities.extend(tracks.track_id)
+        add_tracks(deliveries, stamp, tracks)
+
+    monkeypatch.setattr(Deliveries, "add_tracks", note)
+    attached(bag)
+    attached(bag)
+    assert len(identities) == len(set(identities)) == 2
+
+
 def test_ros2_bag_play_can_send_the_frames(attached, tmp_path, monkeypatch):
     write(tmp_path / "bin" / "ros2", f'#!/bin/sh\nexec "{sys.executable}" "{bag_player.__file__}" "$@"\n').chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
@@ -122,7 +157,9 @@ def test_ros2_bag_play_can_send_the_frames(attached, tmp_path, monkeypatch):
 
 def test_a_terminated_replay_gives_the_thresholds_back(attached, running, tmp_path):
     before, bag = settings(running), blob_bag(tmp_path, frames=200, order=blob_node.SLOW)
-    with subprocess.Popen([sys.executable, "-m", "vrf_perception.cli", "replay", bag, "--attach", "front"]) as process:
+    # Under `python -m`, an interrupt inside any `exec` ends the process by SIGINT, even though it was caught.
+    as_installed = "import sys; from vrf_perception.cli import main; sys.exit(main())"
+    with subprocess.Popen([sys.executable, "-c", as_installed, "replay", bag, "--attach", "front"]) as process:
         running.wait_for(lambda: settings(running) != before, "the replay to start")
         process.send_signal(signal.SIGTERM)
     assert process.returncode == 130

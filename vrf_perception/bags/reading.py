@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
-from collections.abc import Collection, Iterator
+import posixpath
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from rosbags.serde import SerdeError
@@ -14,12 +16,21 @@ from rosbags.serde import SerdeError
 from vrf_perception.bags.storage import Message, Storage, storage_files
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.media.encodings import FrameDecoder
+from vrf_perception.media.video import BgrConverter
 from vrf_perception.messages.reading import NANOSECONDS, restamped, stamp_of
-from vrf_perception.messages.typestore import COMPRESSED_IMAGE, IMAGE, typestore
+from vrf_perception.messages.telemetry import TRANSPORTS
+from vrf_perception.messages.typestore import COMPRESSED_IMAGE, IMAGE, typestores_for
+from vrf_perception.messages.video import VIDEO_TYPES, VideoPackets, frame_id_of, is_video
 
 NOT_A_CAMERA = ("debug_image", "depth")
 
 log = logging.getLogger("vrf_perception")
+
+
+class Picture(NamedTuple):
+    label: Any  # that was given with its message
+    frame_id: str
+    to_bgr: Callable[[], np.ndarray]  # may raise `DataError`
 
 
 class Bag:
@@ -41,6 +52,7 @@ class Bag:
             self.types = {
                 topic: kind for file in self._files for topic, kind in file.types.items() if file.counts[topic]
             }
+            self._definitions = {kind: text for file in self._files for kind, text in file.definitions.items()}
             if not self.types:
                 raise DataError(f"{path} is not a readable ROS 2 bag: it holds no whole message")
             self._close = stack.pop_all().close
@@ -59,10 +71,15 @@ class Bag:
             yield from file.messages(topics)
 
     def decode(self, data: bytes, msgtype: str) -> Any:
-        try:
-            return typestore().deserialize_cdr(data, msgtype)
-        except SerdeError:
-            raise DataError(f"{self.path} holds a message that is not a valid {msgtype}") from None
+        problem = (
+            f"stores no definition of {msgtype}: source a workspace with the {msgtype.partition('/')[0]} that it was "
+            "recorded with"
+        )
+        for store in typestores_for(msgtype, self._definitions.get(msgtype, "")):
+            with contextlib.suppress(SerdeError):
+                return store.deserialize_cdr(data, msgtype)
+            problem = f"holds a message that is not a valid {msgtype}"
+        raise DataError(f"{self.path} {problem}")
 
     def choose(self, asked: str | None, msgtypes: Collection[str], option: str, unless: Collection[str]) -> str | None:
         """The topic asked for, or else the only one of these types whose name has none of the words `unless`."""
@@ -72,7 +89,7 @@ class Bag:
                 raise ConfigError(f"{self.path} has no {asked} of the right type; it has {', '.join(typed) or 'none'}")
             return topic
         likely = [topic for topic in typed if not any(word in topic.lower() for word in unless)]
-        likely = [topic for topic in likely if not (topic.endswith("/compressed") and topic[:-11] in likely)]
+        likely = [topic for topic in likely if set(likely).isdisjoint(_better_transports(topic))]
         if len(likely) > 1:
             raise ConfigError(
                 f"{self.path} has several topics that could be meant: give {option} {' or '.join(likely)}"
@@ -80,7 +97,33 @@ class Bag:
         return likely[0] if likely else None
 
     def image_topic(self, asked: str | None = None) -> str | None:
-        return self.choose(asked, (IMAGE, COMPRESSED_IMAGE), "--image-topic", NOT_A_CAMERA)
+        return self.choose(asked, (IMAGE, COMPRESSED_IMAGE, *VIDEO_TYPES), "--image-topic", NOT_A_CAMERA)
+
+    def is_video(self, topic: str) -> bool:
+        return is_video(self.decode(next(self._valid_messages(topic))[1], self.types[topic]))
+
+    def decoded(self, topic: str, labelled: Iterable[tuple[Any, bytes]]) -> Iterator[Picture]:
+        """The pictures in the topic's messages, each of which comes with a label. They are converted on use.
+
+        As in the node, H.264 and H.265 give no picture before the first key frame, or from a loss until the next.
+        """
+        images, packets, converter = FrameDecoder(), VideoPackets(), BgrConverter()
+        for label, data in labelled:
+            try:
+                message = self.decode(data, self.types[topic])
+            except DataError:
+                continue
+            frame_id = frame_id_of(message)
+            if not is_video(message):
+                yield Picture(label, frame_id, functools.partial(images.decode, message))
+            elif coded := packets.coded(message, stamp_of(data), label):
+                for frame in coded.decoder.decode(coded.packet, coded.time):
+                    if (own := packets.label_of(frame)) is not None:
+                        yield Picture(own, frame_id, converter.deferred(frame))
+
+    def decoded_frames(self, topic: str) -> Iterator[Picture]:
+        """Labelled with the seconds and the stamp that `frames` gives."""
+        return self.decoded(topic, (((seconds, stamp), data) for seconds, stamp, data in self.frames(topic)))
 
     def frames(self, topic: str) -> Iterator[tuple[float, int, bytes]]:
         """Seconds since the first frame, stamp and message. Answers are paired with frames by their stamps, so a
@@ -98,12 +141,12 @@ class Bag:
 
     def pictures(self, asked: str | None, stamps: Collection[int]) -> dict[int, np.ndarray]:
         """The frames with these stamps, in BGR, as far as the bag has them and they can be decoded."""
-        found, decoder = {}, FrameDecoder()
+        found = {}
         if topic := self.image_topic(asked):
-            for _, stamp, data in self.frames(topic):
+            for (_, stamp), _, to_bgr in self.decoded_frames(topic):
                 if stamp in stamps:
                     with contextlib.suppress(DataError):
-                        found[stamp] = decoder.decode(self.decode(data, self.types[topic]))
+                        found[stamp] = to_bgr()
         return found
 
     def _valid_messages(self, topic: str) -> Iterator[tuple[int, bytes]]:
@@ -121,3 +164,11 @@ class Bag:
             yield time, data
         if not found:
             raise DataError(f"{self.path} has no whole message on {topic}")
+
+
+def _better_transports(topic: str) -> list[str]:
+    """The topics that the node would rather take the same camera's frames from."""
+    image, transport = posixpath.split(topic)
+    if transport not in TRANSPORTS:
+        return []
+    return [image, *(f"{image}/{better}" for better in TRANSPORTS[: TRANSPORTS.index(transport)])]

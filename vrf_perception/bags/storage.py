@@ -5,6 +5,7 @@ metadata.yaml that disagrees with the files. So topics and counts are taken from
 """
 
 import contextlib
+import functools
 import io
 import logging
 import shutil
@@ -66,12 +67,14 @@ class Storage(contextlib.ExitStack):
 
     Attributes:
         types, counts: the message type of each topic, and how many messages it has.
+        definitions: the text that defines each message type, where the file stores it.
     """
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path, self._warned = path, False
         self.types: dict[str, str] = {}
+        self.definitions: dict[str, str] = {}
         self.counts: Counter[str] = Counter()
 
     def open(self) -> None:
@@ -123,6 +126,9 @@ class Storage(contextlib.ExitStack):
         names = {}
         for number, topic, msgtype in self._database.execute("SELECT id, name, type FROM topics"):
             names[number], self.types[topic] = topic, msgtype
+        with contextlib.suppress(sqlite3.DatabaseError):  # Humble's bags have no such table
+            query = "SELECT topic_type, encoded_message_definition FROM message_definitions"
+            self.definitions.update(self._database.execute(query))
         for time, row, number in self._database.execute("SELECT timestamp, id, topic_id FROM messages NOT INDEXED"):
             if number in names:
                 self._rows.append((time, row, names[number]))
@@ -138,13 +144,15 @@ class Storage(contextlib.ExitStack):
         try:
             self._reader = self.enter_context(Reader(file))
         except (*_DAMAGE, OSError, TypeError):
-            self._read = lambda topics: (each for each in _scan_mcap(file, self.types) if each[0] in topics)
-            for topic, _, _ in _scan_mcap(file, self.types):
+            scan = functools.partial(_scan_mcap, file, self.types, self.definitions)
+            self._read = lambda topics: (each for each in scan() if each[0] in topics)
+            for topic, _, _ in scan():
                 self.counts[topic] += 1
             return
         self._read = self._read_indexed_mcap
         for connection in self._reader.connections:
             self.types[connection.topic] = connection.msgtype
+            self.definitions[connection.msgtype] = connection.msgdef.data
             self.counts[connection.topic] += connection.msgcount
 
     def _read_indexed_mcap(self, topics: Collection[str]) -> Iterator[Message]:
@@ -152,15 +160,17 @@ class Storage(contextlib.ExitStack):
         return ((each.topic, time, data) for each, time, data in self._reader.messages(connections))
 
 
-def _scan_mcap(file: Path, types: dict[str, str]) -> Iterator[Message]:
-    """The messages in file order. Fills `types`, and raises an `EOFError` where the file breaks off."""
+def _scan_mcap(file: Path, types: dict[str, str], definitions: dict[str, str]) -> Iterator[Message]:
+    """The messages in file order. Fills both dictionaries, and raises an `EOFError` where the file breaks off."""
     schemas, topics = {}, {}
     with file.open("rb") as stream:
         if stream.read(len(MCAP_MAGIC)) != MCAP_MAGIC:
             raise EOFError("it does not start as MCAP does")
         for opcode, record in _mcap_records(stream, file.stat().st_size):
             if opcode == _SCHEMA:
-                schemas[record[:2]] = _mcap_string(record, 2)
+                schemas[record[:2]] = msgtype = _mcap_string(record, 2)
+                encoding = _mcap_string(record, start := 6 + len(msgtype))
+                definitions[msgtype] = _mcap_string(record, start + 4 + len(encoding))
             elif opcode == _CHANNEL:
                 topics[record[:2]] = topic = _mcap_string(record, 4)
                 types[topic] = schemas.get(record[2:4], "")

@@ -12,6 +12,7 @@ from vrf_perception.survey.recording import COURSE, DEFAULT_RATE
 GROUND = ("terrain", "ground_height", "ground_std", "min_depression", "object_threshold")
 BAG = (
     *("image_topic", "camera_info_topic", "pose_topic", "fix_topic", "range_topic", "gimbal_topic"),
+    *("attitude_topic", "autopilot"),
     *("camera_mount", "mount_reference", "world_frame", "body_frame", "rotation", "camera_calibration", "stamp_offset"),
 )
 

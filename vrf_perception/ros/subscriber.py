@@ -12,10 +12,11 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from vrf_perception.media.encodings import FrameDecoder
 from vrf_perception.messages.telemetry import TRANSPORTS
+from vrf_perception.messages.video import VIDEO_TYPES, is_video
 from vrf_perception.ros.messages import IMAGE_TYPES, nanoseconds
 from vrf_perception.ros.topics import Topics
 from vrf_perception.ros.transport import SilentLosses, cure_for_loss
-from vrf_perception.ros.video_topics import VIDEO_TYPES, VideoFrame, VideoTopic, header_of, is_video
+from vrf_perception.ros.video_topics import VideoFrame, VideoTopic, header_of
 
 SENSOR_QUEUE = 100  # messages; a second of the fastest pose stream, in case the executor is held up
 SUFFIXES = ("", *(f"/{transport}" for transport in TRANSPORTS))

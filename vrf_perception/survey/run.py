@@ -92,7 +92,7 @@ def _open(source: Path, supplied: Supplied, settings: Settings, on_error: Callab
     if any(file.suffix.lower() in _BAG_SUFFIXES for file in files):
         from vrf_perception.survey.bag import FlightBag  # it needs the `eval` extra
 
-        return FlightBag(source, supplied, settings, on_error)
+        return FlightBag(source, supplied, settings)
     if source.suffix.lower() == ".srt":
         raise DataError(f"{source} holds only subtitles: name the video that is beside it")
     if source.is_dir() or source.suffix.lower() in IMAGE_SUFFIXES + UNSUPPORTED_SUFFIXES:

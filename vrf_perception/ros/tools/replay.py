@@ -6,11 +6,14 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import cv2
 import numpy as np
+from rclpy.serialization import serialize_message
+from sensor_msgs.msg import CompressedImage, Image
 from tqdm import tqdm
 from vision_msgs.msg import Detection2DArray
 
@@ -20,13 +23,15 @@ from vrf_perception.evaluation.classes import Criteria
 from vrf_perception.evaluation.deliveries import Deliveries, Truth
 from vrf_perception.evaluation.scoring import Evaluation
 from vrf_perception.messages.reading import NANOSECONDS, parse_boxes, restamped, stamp_of
+from vrf_perception.messages.video import format_of, frame_id_of
 from vrf_perception.ros.client import Answer
-from vrf_perception.ros.messages import IMAGE_TYPES
+from vrf_perception.ros.messages import IMAGE_TYPES, byte_array, image_message, make_header
 from vrf_perception.ros.tools.process import NodeError
 from vrf_perception.ros.tools.replay_node import RunningNode, open_node
 from vrf_perception.settings import within
 
-WARM_UP_LEAD_SECONDS = 60  # well beyond the step back in time that the tracker takes for a late frame
+# The first step back is well beyond what the tracker takes for a late frame. Only a second stamp confirms a jump.
+WARM_UP_LEADS_SECONDS = (60.0, 60.1)
 LAST_ANSWER_SECONDS = 30.0
 PLAYER_DELAY_SECONDS = 3  # for the node to discover `ros2 bag play` before its first frame
 
@@ -94,15 +99,19 @@ class BagPlayer:
         self._truth_stamps = truth[1] if truth else ()
         self._node_seconds: dict[int, float] = {}
         self._first_failure = ""
-        self._camera.connect(IMAGE_TYPES[bag.types[topic]])
+        self._is_video, self._live = bag.is_video(topic), live
+        self._answerable = self._stamps_with_a_picture() if self._is_video else None
+        video_type = CompressedImage if live else Image
+        self._camera.connect(video_type if self._is_video else IMAGE_TYPES[bag.types[topic]])
         self.deliveries = Deliveries(bag.name, truth, self._camera.class_names, criteria)
         if node.tracking:
             self._camera.listen(Detection2DArray, "tracks", self._on_tracks, raw=True)
         if live:
             self._camera.listen(Detection2DArray, "live_tracks", self._on_live_tracks, raw=True)
-        # A first frame pays for building the engine. Its stamp is far ahead, so the tracker then starts afresh.
-        _, stamp, data = next(bag.frames(topic))
-        self._detect(restamped(data, stamp + WARM_UP_LEAD_SECONDS * NANOSECONDS))
+        # A first frame pays for building the engine. These stamps are far ahead, so the tracker then starts afresh.
+        data = self._first_frame()
+        for lead in WARM_UP_LEADS_SECONDS:
+            self._detect(restamped(data, stamp_of(data) + round(lead * NANOSECONDS)))
 
     def play_in_lockstep(self) -> None:
         for _, stamp, data in self._frames():
@@ -114,15 +123,17 @@ class BagPlayer:
         for seconds, stamp, data in self._frames():
             while answer := self._camera.receive(timeout=start + seconds / rate - time.monotonic()):
                 self._take(answer)
-            self.deliveries.sent[stamp] = time.monotonic()
+            if self._has_picture(stamp):
+                self.deliveries.sent[stamp] = time.monotonic()
             self._camera.send(data)
-        self._await_answer(stamp)
+        self._await_answer(next(reversed(self.deliveries.sent)))
 
     def follow_ros2_bag_play(self, rate: float) -> None:
         """Another process sends, so a frame's time is taken as its arrival at the node, and interpolated if dropped."""
         schedule = {stamp: seconds / rate for seconds, stamp, _ in self._bag.frames(self._topic)}
         if any(stamp_of(data) not in schedule for _, _, data in self._bag.messages(self._topic)):
             raise DataError(f"the frames of {self._topic} have no stamps: use --realtime, which stamps them")
+        schedule = {stamp: seconds for stamp, seconds in schedule.items() if self._has_picture(stamp)}
         self._camera.disconnect()
         with subprocess.Popen(self._player_command(rate), stdin=subprocess.DEVNULL, stdout=sys.__stderr__) as player:
             try:
@@ -165,8 +176,36 @@ class BagPlayer:
         return self._node.wait_for(own_answer, "the answer to a frame")
 
     def _frames(self) -> Iterable[tuple[float, int, bytes]]:
-        frames, total = self._bag.frames(self._topic), self._bag.count(self._topic)
-        return tqdm(frames, "playing", total, leave=False, unit="frame", disable=None)
+        frames = self._video_frames() if self._is_video else self._bag.frames(self._topic)
+        return tqdm(frames, "playing", self._bag.count(self._topic), leave=False, unit="frame", disable=None)
+
+    def _video_frames(self) -> Iterator[tuple[float, int, bytes]]:
+        """Live, the packets in a type that every node has. In lockstep, their pictures, since each needs an answer."""
+        if not self._live:
+            for (seconds, stamp), frame_id, to_bgr in self._bag.decoded_frames(self._topic):
+                yield seconds, stamp, serialize_message(image_message(to_bgr(), make_header(stamp, frame_id)))
+            return
+        for seconds, stamp, data in self._bag.frames(self._topic):
+            packet = self._bag.decode(data, self._bag.types[self._topic])
+            yield seconds, stamp, _compressed(stamp, frame_id_of(packet), format_of(packet), packet.data)
+
+    def _first_frame(self) -> bytes:
+        """Serialized, and decodable without any other."""
+        if self._is_video and self._live:
+            (_, stamp), frame_id, to_bgr = next(self._bag.decoded_frames(self._topic))
+            return _compressed(stamp, frame_id, "jpeg", cv2.imencode(".jpg", to_bgr())[1])
+        return next(self._video_frames() if self._is_video else self._bag.frames(self._topic))[2]
+
+    def _stamps_with_a_picture(self) -> set[int]:
+        stamps = {picture.label[1] for picture in self._bag.decoded_frames(self._topic)}
+        if not stamps:
+            raise DataError(f"{self._bag.path} has no whole picture on {self._topic}; video needs a key frame")
+        if others := self._bag.count(self._topic) - len(stamps):
+            log.warning("%d packets of %s give no whole picture, and are not counted as frames", others, self._topic)
+        return stamps
+
+    def _has_picture(self, stamp: int) -> bool:
+        return self._answerable is None or stamp in self._answerable
 
     def _player_command(self, rate: float) -> list[str]:
         command = ["ros2", "bag", "play", str(self._bag.path.resolve()), "--disable-keyboard-controls"]
@@ -192,3 +231,8 @@ class BagPlayer:
 
     def _on_tracks(self, data: bytes) -> None:
         self.deliveries.add_tracks(stamp_of(data), parse_boxes(data).detections(self._camera.class_names))
+
+
+def _compressed(stamp: int, frame_id: str, description: str, data: np.ndarray) -> bytes:
+    header = make_header(stamp, frame_id)
+    return serialize_message(CompressedImage(header=header, format=description, data=byte_array(data)))
