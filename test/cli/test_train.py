@@ -62,11 +62,11 @@ def wait_for_step(process, out, step):
 def test_a_killed_streaming_run_resumes_to_the_uninterrupted_runs_weights_without_any_extra(task, tmp_path):
     options, whole, broken = ("--epochs", "4", "--memory", "0.0002"), tmp_path / "whole", tmp_path / "broken"
     uninterrupted = start(task, whole, *options)
-    for stop, status in ((signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 130)):
+    for stop, status in ((signal.SIGKILL, [-signal.SIGKILL]), (signal.SIGTERM, [130, -signal.SIGINT])):  # a shell's 130
         process = start(task, broken, *options, "--save-every", "0")
         wait_for_step(process, broken, steps_saved(broken) + 3)
         process.send_signal(stop)
-        assert "Traceback" not in process.communicate()[1] and process.returncode == status
+        assert "Traceback" not in process.communicate()[1] and process.returncode in status
     assert steps_saved(broken) < 24
 
     printed, said = start(task, broken, *options).communicate()
