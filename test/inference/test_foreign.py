@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vrf_perception import Detector
-from vrf_perception.errors import ConfigError
+from vrf_perception.errors import ConfigError, InferenceError
 from vrf_perception.inference.export import export
 from vrf_perception.inference.foreign.graph import scorer_as_onnx
 from vrf_perception.inference.foreign.model import OnnxModel
@@ -35,6 +35,8 @@ def frame():
         ("anchors", {}),
         ("anchors", {"dynamic": True}),
         ("anchors", {"batch": 2}),
+        ("anchors_with_sigmoid", {}),
+        ("anchors_with_sigmoid", {"batch": 2}),
         ("selected", {}),
         ("queries", {}),
         ("selected_queries", {}),
@@ -62,6 +64,13 @@ def test_objects_of_two_classes_may_overlap_and_tiles_give_an_object_once(tmp_pa
     np.testing.assert_allclose(
         Detector(weights=path, device="cpu", tiles=6)(bgr).xyxy, [[1504, 900, 1524, 920]], atol=1
     )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("layout", ["anchors", "anchors_with_sigmoid"])
+def test_scores_that_are_not_finite_are_an_error_and_not_an_empty_result(tmp_path, layout):
+    with pytest.raises(InferenceError, match="not finite"):
+        Detector(weights=write(tmp_path / "best.onnx", layout, score=np.nan), device="cpu")
 
 
 def test_our_own_export_gives_its_checkpoints_boxes_also_in_lower_precision(tmp_path):

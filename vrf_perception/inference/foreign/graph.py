@@ -12,8 +12,6 @@ from vrf_perception.inference.foreign.model import OnnxModel
 
 TYPES = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
 LEAST_SCORE = 1e-7  # scores are kept this far from 0 and 1, so that their logits are finite
-MANY_CLASSES = 20
-CANDIDATES = 2000  # five anchors for each of 400 objects
 PREFIX = "vrf/"
 
 
@@ -31,6 +29,9 @@ class _Builder:
 
     def columns(self, rows: str, start: int, end: int) -> str:
         return self("Slice", rows, [start], [end], [2])
+
+    def first_image(self, batch: str) -> str:
+        return self("Cast", self("Slice", batch, [0], [1], [0]), to=TensorProto.FLOAT)
 
     def _constant(self, value: Any) -> str:
         array = np.asarray(value)
@@ -51,17 +52,21 @@ def scorer_as_onnx(source: OnnxModel, shape: Sequence[int], precision: str) -> b
     image = next(tensor for tensor in graph.input if tensor.name not in weights)
     names, image_type = [tensor.name for tensor in graph.output], image.type.tensor_type.elem_type
 
-    planes = node("Transpose", node("Cast", f"{PREFIX}canvases", to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
-    rgb = node("Div", node("Gather", planes, [2, 1, 0], axis=1), 255.0)
-    node(
-        "Cast", rgb if source.batch == 1 else node("Tile", rgb, [source.batch, 1, 1, 1]), to=image_type, name=image.name
-    )
+    pixels = node("Div", node("Cast", f"{PREFIX}canvases", to=TensorProto.FLOAT), 255.0)
+    planes = node("Transpose", pixels, perm=[0, 3, 1, 2])
+    if not _swap_red_and_blue(graph, image.name):
+        planes = node("Gather", planes, [2, 1, 0], axis=1)
+    batch = planes if source.batch == 1 else node("Tile", planes, [source.batch, 1, 1, 1])
+    node("Cast", batch, to=image_type, name=image.name)
     node.nodes += graph.node
-    first = [node("Cast", node("Slice", name, [0], [1], [0]), to=TensorProto.FLOAT) for name in names]
-    boxes, scores = _boxes_and_scores(node, source, first, shape)
+    if source.outputs == "anchors" and (parts := _before_sigmoid(graph)):
+        sized, logits = (node("Transpose", node.first_image(part), perm=[0, 2, 1]) for part in parts)
+        boxes = _corners(node, sized)
+    else:
+        boxes, scores = _boxes_and_scores(node, source, list(map(node.first_image, names)), shape)
+        logits = _as_logits(node, scores)
     node("Identity", boxes, name=f"{PREFIX}boxes")
-    scores = node("Clip", scores, LEAST_SCORE, 1 - LEAST_SCORE)
-    node("Log", node("Div", scores, node("Sub", 1.0, scores)), name=f"{PREFIX}logits")
+    node("Identity", logits, name=f"{PREFIX}logits")
 
     inputs = [helper.make_tensor_value_info(f"{PREFIX}canvases", TensorProto.UINT8, shape)]
     outputs = [helper.make_tensor_value_info(PREFIX + name, TensorProto.FLOAT, None) for name in ("boxes", "logits")]
@@ -77,11 +82,8 @@ def _boxes_and_scores(node: _Builder, source: OnnxModel, outputs: list[str], sha
         return outputs[0], outputs[1]
     rows, classes = outputs[0], len(source.class_names)
     if source.outputs == "anchors":
-        rows = node("Transpose", _best_anchors(node, rows, classes, shape), perm=[0, 2, 1])
-    boxes = node.columns(rows, 0, 4)
-    if source.outputs != "selected":
-        centre, half = node.columns(rows, 0, 2), node("Mul", node.columns(rows, 2, 4), 0.5)
-        boxes = node("Concat", node("Sub", centre, half), node("Add", centre, half), axis=2)
+        rows = node("Transpose", rows, perm=[0, 2, 1])
+    boxes = node.columns(rows, 0, 4) if source.outputs == "selected" else _corners(node, rows)
     if "queries" in source.outputs:
         boxes = node("Mul", boxes, np.array([shape[2], shape[1]] * 2, float))
     if not source.outputs.startswith("selected"):
@@ -90,14 +92,37 @@ def _boxes_and_scores(node: _Builder, source: OnnxModel, outputs: list[str], sha
     return boxes, node("Mul", node("Cast", own_class, to=TensorProto.FLOAT), node.columns(rows, 4, 5))
 
 
-def _best_anchors(node: _Builder, anchors: str, classes: int, shape: Sequence[int]) -> str:
-    """The columns of [1, 4 + classes, N] with the best scores. Handling all, for many classes, takes milliseconds."""
-    if classes < MANY_CLASSES or shape[1] * shape[2] < CANDIDATES * 8**2:  # the finest stride alone must give enough
-        return anchors
-    best = node("GlobalMaxPool", node("Transpose", node("Slice", anchors, [4], [4 + classes], [1]), perm=[0, 2, 1]))
-    node("TopK", node("Reshape", best, [-1]), [CANDIDATES])
-    node.nodes[-1].output.append(f"{PREFIX}best")
-    return node("Gather", anchors, f"{PREFIX}best", axis=2)
+def _as_logits(node: _Builder, scores: str) -> str:
+    """A score that is not finite gives NaN. Clipping alone would make it look like an empty scene."""
+    clipped = node("Clip", scores, LEAST_SCORE, 1 - LEAST_SCORE)
+    return node("Add", node("Log", node("Div", clipped, node("Sub", 1.0, clipped))), node("Mul", scores, 0.0))
+
+
+def _corners(node: _Builder, rows: str) -> str:
+    """Of rows that start with a box's centre and size."""
+    centre, half = node.columns(rows, 0, 2), node("Mul", node.columns(rows, 2, 4), 0.5)
+    return node("Concat", node("Sub", centre, half), node("Add", centre, half), axis=2)
+
+
+def _before_sigmoid(graph: onnx.GraphProto) -> tuple[str, str] | None:
+    """Boxes [B, 4, N] and logits [B, classes, N], if the output only joins the first to a sigmoid of the second."""
+    producers = {name: node for node in graph.node for name in node.output}
+    last = producers[graph.output[0].name]
+    scores = producers.get(last.input[1]) if last.op_type == "Concat" and len(last.input) == 2 else None
+    joins_scores = scores and scores.op_type == "Sigmoid" and last.attribute[0].i == 1
+    return (last.input[0], scores.input[0]) if scores and joins_scores else None
+
+
+def _swap_red_and_blue(graph: onnx.GraphProto, image: str) -> bool:
+    """Does so in the kernel of the convolution that alone reads the image, if there is one. Returns whether it did."""
+    readers = [node for node in graph.node if image in node.input]
+    if [node.op_type for node in readers] != ["Conv"] or sum(readers[0].input[1] in n.input for n in graph.node) > 1:
+        return False
+    kernel = next((tensor for tensor in graph.initializer if tensor.name == readers[0].input[1]), None)
+    if kernel is None or kernel.dims[1] != 3:
+        return False
+    kernel.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(kernel)[:, ::-1], kernel.name))
+    return True
 
 
 def _lower_precision(model: onnx.ModelProto, low: int) -> None:
@@ -120,7 +145,8 @@ def _lower_precision(model: onnx.ModelProto, low: int) -> None:
     lowered: set[str] = set()
     nodes, casts = [], set()
     for node in graph.node:
-        between = lowered.intersection(node.input) and feeds_a_layer.intersection(node.output)
+        flattens = node.op_type == "Reshape"  # it rounds nothing, and OpenVINO reorders a map far slower in fp32
+        between = lowered.intersection(node.input) and (flattens or feeds_a_layer.intersection(node.output))
         in_body = is_layer(node) or bool(between and node.op_type != "Cast")
         for index, name in enumerate(node.input):
             wants_low = in_body and not (node.op_type == "Resize" and index)  # its scales must be fp32
