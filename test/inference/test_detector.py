@@ -1,4 +1,5 @@
 import gc
+import warnings
 import weakref
 
 import numpy as np
@@ -35,6 +36,18 @@ def test_the_network_sees_rgb(eager, scene):
     rgb = letterbox(as_tensor(scene.bgr[..., ::-1])[None], plan((540, 960), 384)).permute(0, 3, 1, 2) / 255
     best = find_checkpoint("mfa_yolo_n", None)[0].network()(rgb)["logits"].max().sigmoid().item()
     assert eager["mfa_yolo_n"](scene.bgr).confidence[0] == pytest.approx(best, abs=5e-4)
+
+
+def test_a_read_only_frame_reaches_torch_without_a_copy_or_a_warning():
+    frame = np.frombuffer(bytes(range(72)), np.uint8).reshape(4, 6, 3)[:, 1:5]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        torch.set_warn_always(True)  # torch otherwise warns once in a process
+        try:
+            tensor = as_tensor(frame)
+        finally:
+            torch.set_warn_always(False)
+    assert tensor.data_ptr() == frame.ctypes.data and tensor.tolist() == frame.tolist()
 
 
 def test_strided_flipped_and_read_only_frames_equal_their_copies(eager, scene):

@@ -1,7 +1,7 @@
 """Frames to canvases, on any device."""
 
 import math
-import warnings
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -15,13 +15,14 @@ PADDING = 114  # the grey level round a frame, as in training
 # torch's antialiased uint8 resize is vectorised for AVX only. Without, as on a Jetson, it is 15 times slower.
 TORCH_RESIZES_FAST = torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
-# Frames are often read-only views of a message, and nothing here writes to them.
-warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
-
 
 def as_tensor(bgr: np.ndarray) -> Tensor:
-    """The frame as a tensor; copied only if it is a flipped view, which torch cannot represent."""
-    return torch.from_numpy(bgr if min(bgr.strides) >= 0 else bgr.copy())
+    """The frame as a tensor to read from; copied only if it is a flipped view, which torch cannot represent."""
+    if min(bgr.strides) < 0:
+        return torch.from_numpy(bgr.copy())
+    # torch warns about a read-only array, such as a view of a message, so it gets the same memory without that flag.
+    interface = bgr.__array_interface__ | {"data": (bgr.ctypes.data, False)}
+    return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=interface, owner=bgr)))
 
 
 def _resize(images: Tensor, size: tuple[int, int], antialias: bool = True) -> Tensor:
@@ -33,9 +34,10 @@ def _resize_on_host(bgr: np.ndarray, size: tuple[int, int], antialias: bool = Tr
     if not antialias:
         return cv2.resize(bgr, size[::-1], interpolation=cv2.INTER_LINEAR)
     if TORCH_RESIZES_FAST:
+        packed = np.ascontiguousarray(bgr).reshape(1, *bgr.shape)  # torch's own copy would wake its threads
         # Torch would scale the width first, which is the slower pass, on every row of the frame.
-        fewer_rows = _resize(as_tensor(bgr)[None].permute(0, 3, 1, 2), (size[0], bgr.shape[1]))
-        return _resize(fewer_rows, size)[0].permute(1, 2, 0).numpy()
+        fewer_rows = _resize(as_tensor(packed.transpose(0, 3, 1, 2)), (size[0], bgr.shape[1]))
+        return _resize(fewer_rows, size).numpy()[0].transpose(1, 2, 0)
     # Shrinking by s, torch's filter has a variance of s² / 6 pixels², of which linear interpolation brings 1 / 6.
     sigma = math.sqrt(max((max(bgr.shape[:2]) / max(size)) ** 2 - 1, 0) / 6)
     taps = 2 * round(2 * sigma) + 1
