@@ -27,6 +27,7 @@ class InstantDetector:
         scores[np.arange(count), random.integers(0, 10, count)] = 0.8
         scores[::5, 4] += 0.2
         self.found, self.stage_ms = Detections(np.sort(random.uniform(0, 720, (count, 4))), scores), {}
+        self.preparing = False
 
     def batch(self, frames):
         return [self.found] * len(frames)

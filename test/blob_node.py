@@ -42,7 +42,7 @@ class BlobDetector:
             BlobDetector.may_finish_build.wait()
         self.class_names, self.threshold, self.classes = CLASSES, 0.5, classes
         self.description, self.weights, self.device = f"{model} at {resolution}", "blobs", device
-        self.stage_ms = {}
+        self.stage_ms, self.preparing = {}, False
 
     def __setattr__(self, name, value):
         if name == "classes" and set(value or ()) - set(CLASSES):

@@ -25,7 +25,7 @@ class TruthDetector:
     description, weights, device, threshold, class_names = "truth", "", "cpu", 0.3, ("car",)
 
     def __init__(self):
-        self.stage_ms, self.found = {}, None
+        self.stage_ms, self.preparing, self.found = {}, False, None
 
     def batch(self, frames):
         return [self.found]

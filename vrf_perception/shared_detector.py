@@ -94,7 +94,7 @@ class SharedDetector:
 
     def _last_run(self) -> tuple[ModelInfo, dict[str, float]]:
         # While a back end is being built for one camera, a stand-in answers it, and the description alternates.
-        if self._detector.description != self.info.description and not getattr(self._detector, "preparing", False):
+        if self._detector.description != self.info.description and not self._detector.preparing:
             self.info = replace(self.info, description=self._detector.description)
         return self.info, {name: float(ms) for name, ms in self._detector.stage_ms.items()}
 
