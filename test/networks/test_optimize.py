@@ -75,7 +75,7 @@ def test_rewrites_keep_the_function_of_other_architectures(architecture):
 def test_the_sparse_box_branch_moves_no_object_by_half_a_pixel():
     images, network = town(384, 640), find_checkpoint("mfa_yolo_n", None)[0].network()
     dense = network(images)
-    sparse = optimize(network, "cpu")(images)
+    sparse = optimize(network, "cpu", fixed_shapes=False)(images)
     assert sparse["boxes"].shape[1] < dense["boxes"].shape[1] / 2
     for image in range(2):
         scored = dense["logits"][image].amax(1).sigmoid() > 0.05
@@ -90,7 +90,7 @@ def test_the_lattice_leaves_room_for_the_best_cells_and_samples_every_level(heig
     grid = sparse_head.build_grid(shapes, 1, torch.device("cpu"))
     lattice = grid.bonus > 0
     assert grid.cells[lattice, -3:].sum(0).min() >= min(40, height * width)
-    assert grid.decoded == len(lattice) or grid.decoded - lattice.sum() >= sparse_head.FEWEST_BEST
+    assert grid.decoded[-1] == min(len(lattice), lattice.sum() + sparse_head.MAX_CANDIDATES)
 
 
 @pytest.mark.parametrize("traced", [False, True])
@@ -126,7 +126,7 @@ def test_dense_depthwise_layers_train_like_grouped_ones():
 @pytest.mark.parametrize("rewrite", [UnrolledLFM, FusedLFM])
 @torch.no_grad()
 def test_a_rewritten_softmax_survives_large_activations(rewrite):
-    layer, x = optimize(LFM(4, 6, 2), "folded"), 1500 * torch.randn(1, 4, 8, 8)
+    layer, x = optimize(LFM(4, 6, 2), "folded"), nn.functional.silu(1500 * torch.randn(1, 4, 8, 8))
     expected = layer(x)
     torch.testing.assert_close(rewrite(layer)(x), expected, atol=0.05, rtol=1e-3)
 

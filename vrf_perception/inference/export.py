@@ -76,15 +76,22 @@ def _as_onnx(
 def scorer_as_onnx(checkpoint: Checkpoint, shape: Sequence[int], precision: str, runtime: str) -> bytes:
     """`Scorer` for uint8 canvases of this shape. Each tensor has its own type, so box arithmetic stays in fp32.
 
-    `runtime` is one of `FLOAT_BESIDE_INT8` or, in floating point, "onnxruntime_gpu".
+    `runtime` is one of `FLOAT_BESIDE_INT8` or, in floating point, "onnxruntime_gpu". On a CPU, the number of rows
+    may differ from frame to frame.
     """
 
     def traced(target: str, dtype: torch.dtype) -> bytes:
-        scorer = Scorer(optimize(with_bgr_input(checkpoint.network()), target, dtype), dtype)
+        on_gpu = runtime in ("tensorrt", "onnxruntime_gpu")
+        scorer = Scorer(optimize(with_bgr_input(checkpoint.network()), target, dtype, fixed_shapes=on_gpu), dtype)
         return trace(scorer, torch.zeros(*shape, dtype=torch.uint8), "canvases", ("boxes", "logits"))
 
     rest = native_precisions()[0] if runtime == "openvino" else FLOAT_BESIDE_INT8.get(runtime, precision)
-    return _as_onnx(checkpoint, precision, runtime, traced, rest)
+    model = _as_onnx(checkpoint, precision, runtime, traced, rest)
+    if runtime != "openvino":
+        return model
+    from vrf_perception.inference.branches import with_a_branch_for_each_k  # it imports onnx, which is an extra
+
+    return with_a_branch_for_each_k(model)
 
 
 def fingerprint(checkpoint: Checkpoint) -> str:

@@ -37,5 +37,5 @@ def plain_scorer(checkpoint: Checkpoint, device: torch.device) -> Scorer:
 def fast_scorer(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, to_compile: bool = False) -> Scorer:
     """The network optimised for the device, and channels-last."""
     target = "cpu" if device.type == "cpu" else "cuda_compiled" if to_compile else "cuda"
-    network = optimize(with_bgr_input(checkpoint.network()), target, dtype)
+    network = optimize(with_bgr_input(checkpoint.network()), target, dtype, fixed_shapes=to_compile or target != "cpu")
     return Scorer(network, dtype).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

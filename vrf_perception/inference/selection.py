@@ -5,6 +5,7 @@ from "all kept" and apply that rule to every box at once, repeatedly. This conve
 which two successive rounds agree is already final.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,9 @@ from torch import Tensor
 
 from vrf_perception.detections import Detections
 from vrf_perception.errors import InferenceError
+from vrf_perception.settings import MAX_CANDIDATES
 
 NMS_IOU = 0.6  # of two boxes that overlap by more, the one with the lower score is dropped
-MAX_CANDIDATES = 4000  # boxes per canvas that enter NMS; MFA-YOLO gives each object several
 GRAPH_NMS_BOXES = 1024  # NMS in a CUDA graph costs the square of this, so a more crowded canvas is left to the host
 GRAPH_NMS_ROUNDS = 5  # enough for every VisDrone frame tried at the default threshold; the host finishes the rest
 SUPPRESSED, UNDECIDED, KEPT = 0, 1, 2  # a box's state after NMS in the graph
@@ -61,12 +62,13 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
 def select(candidates: Candidates, threshold: float, suppression: Suppression = USUAL_SUPPRESSION) -> Detections:
     """The objects that reach `threshold`, best first, in canvas pixels."""
     boxes, logits, nms_state = candidates
-    by_class = np.ascontiguousarray(logits.T)
-    if not (np.isfinite(by_class).all() and np.isfinite(boxes).all()):
+    if not (np.isfinite(logits).all() and np.isfinite(boxes).all()):
         raise InferenceError("the network's output is not finite")
-    best = by_class.max(0)
-    rows = np.flatnonzero(sigmoid(best) >= threshold)
-    rows = rows[np.argsort(-best[rows], kind="stable")[:MAX_CANDIDATES]]
+    # A logit is above the logarithm of its score, which rules out most rows sooner than finding their best class.
+    rows = np.flatnonzero((logits >= (math.log(threshold) if threshold else -math.inf)).any(1))
+    best = logits[rows].max(1)
+    order = np.argsort(-best, kind="stable")[:MAX_CANDIDATES]
+    rows = rows[order[sigmoid(best[order]) >= threshold]]
     if suppression == USUAL_SUPPRESSION and nms_state is not None and not (nms_state[rows] == UNDECIDED).any():
         rows = rows[nms_state[rows] == KEPT]
     elif suppression.iou is not None:
@@ -74,12 +76,12 @@ def select(candidates: Candidates, threshold: float, suppression: Suppression = 
     return Detections(boxes[rows], sigmoid(logits[rows]))
 
 
-def _exceeds(a: Tensor, b: Tensor, iou: float) -> Tensor:
-    """Whether broadcastable boxes [4, ...] overlap by more than `iou`."""
-    width, height = (torch.minimum(a[2:], b[2:]) - torch.maximum(a[:2], b[:2])).clamp(min=0)
+def _exceeds(a: np.ndarray, b: np.ndarray, iou: float) -> np.ndarray:
+    """Whether each pair of boxes [4, N] overlaps by more than `iou`."""
+    width, height = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
     area_a, area_b = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
     shared = width * height
-    return shared * (1 + 1 / iou) > (area_a + area_b).clamp(min=0)
+    return shared * (1 + 1 / iou) > np.maximum(area_a + area_b, 0)
 
 
 def nms(
@@ -99,7 +101,7 @@ def nms(
     second = np.arange(len(first)) + np.repeat(position + 1 - (np.cumsum(partners) - partners), partners)
     near = (top[second] < bottom[first]) & (top[first] < bottom[second])
     first, second = first[near], second[near]
-    clash = _exceeds(torch.from_numpy(boxes.take(first, 1)), torch.from_numpy(boxes.take(second, 1)), iou).numpy()
+    clash = _exceeds(boxes.take(first, 1), boxes.take(second, 1), iou)
     first, second = by_left[first[clash]], by_left[second[clash]]
     if views is not None:
         apart = views[first] != views[second]

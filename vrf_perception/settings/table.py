@@ -20,6 +20,7 @@ DEFAULT_RESOLUTION = 960
 RESOLUTION_RANGE = (64, 4096)
 MAX_TILED_RESOLUTION = 8192
 MAX_DETECTIONS = 500
+MAX_CANDIDATES = 4000  # boxes per canvas that enter NMS; MFA-YOLO gives each object several
 
 _score = number(0, 1)
 _topic = optional(ros_name)

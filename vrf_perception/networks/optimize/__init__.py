@@ -51,11 +51,18 @@ FP32_NORMS: Rewrites = [(nn.LayerNorm, portable.InFloat), (GroupNormAct, portabl
 
 
 @torch.no_grad()
-def optimize(network: nn.Module, target: str, dtype: torch.dtype = torch.float32) -> nn.Module:
-    """The network rewritten for one of `TARGETS`, which uses up the one given. Only "training" can be trained."""
+def optimize(
+    network: nn.Module, target: str, dtype: torch.dtype = torch.float32, fixed_shapes: bool = True
+) -> nn.Module:
+    """The network rewritten for one of `TARGETS`, which uses up the one given. Only "training" can be trained.
+
+    Without `fixed_shapes`, the picture may decide how many rows the result has, which saves work.
+    """
     if target == "training":
         return _apply(network, TARGETS[target])
     network = _apply(network.eval(), TARGETS[target]).to(dtype)
+    if isinstance(network, sparse_head.SparseMFAYOLO):
+        network.fixed_shapes = fixed_shapes
     if target.startswith("onnx") and dtype == torch.float16:  # a norm's sum of squares can overflow fp16
         _apply(network, FP32_NORMS)
     return network.eval().requires_grad_(False)

@@ -15,7 +15,9 @@ class UnrolledLFM(nn.Module):
     """A folded `LFM` with one map for each of the nine window positions.
 
     A softmax over nine adjacent values cannot use a CPU's vectors, and would take half of MFA-YOLO's time. Across
-    nine maps it is plain arithmetic, which runtimes fuse.
+    nine maps it is plain arithmetic, which runtimes fuse. Each channel's positions are sorted by their weight, and the
+    highest is subtracted from all, so the first exponential is 1. No other can overflow, because the input comes from
+    a SiLU and so is at least -0.28.
 
     `stacked` joins the nine maps one below the other, and projects with a dilated 9x1 kernel. In channels-last memory
     that copies nine blocks, where joining along the channels copies nine short runs for every pixel.
@@ -24,26 +26,27 @@ class UnrolledLFM(nn.Module):
     def __init__(self, lfm: LFM, stacked: bool = False) -> None:
         super().__init__()
         channels, nine_fold = len(lfm.position_weight), lfm.features.conv.state_dict()
+        weights, order = lfm.position_weight.sort(1, descending=True)
+        order = order + 9 * torch.arange(channels)[:, None]  # [C, 9]: channels of the nine-fold maps
         self.features = nn.ModuleList(
             nn.Conv2d(channels, channels, 3, lfm.stride, 1, groups=channels) for _ in range(9)
         )
         for position, conv in enumerate(self.features):
-            conv.load_state_dict({name: x[position::9] for name, x in nine_fold.items()})
+            conv.load_state_dict({name: x[order[:, position]] for name, x in nine_fold.items()})
         self.total = nn.Conv2d(channels, channels, 3, lfm.stride, 1, groups=channels, bias=False)
         nn.init.ones_(self.total.weight)  # the mean's ninth is in `rates`, since bf16 cannot hold it exactly
-        rates = lfm.position_weight.T[:, None, :, None, None] / 9
+        rates = (weights[:, 1:] - weights[:, :1]).T[:, None, :, None, None] / 9
         self.rates = nn.ParameterList(rate.contiguous() for rate in rates)
-        self.highest, self.lowest = nn.Parameter(rates.amax(0)), nn.Parameter(rates.amin(0))
         self.project, self.stacked = lfm.project, stacked
-        kernel = self.project.conv.weight.view(-1, channels, 9, 1)
+        kernel = self.project.conv.weight[:, order.flatten()].view(-1, channels, 9, 1)
         self.project.conv.weight = nn.Parameter(kernel if stacked else kernel.transpose(1, 2).flatten(1, 2)[..., None])
 
     def forward(self, x: Tensor) -> Tensor:
         total = self.total(x)
-        peak = torch.maximum(total * self.highest, total * self.lowest)
-        weights = [(total * rate - peak).exp() for rate in self.rates]
-        scale = functools.reduce(torch.add, weights).reciprocal()
-        weighted = [F.relu(conv(x)) * weight * scale for conv, weight in zip(self.features, weights, strict=True)]
+        weights = [(total * rate).exp() for rate in self.rates]
+        scale = (functools.reduce(torch.add, weights) + 1).reciprocal()
+        first, *others = (F.relu(conv(x)) for conv in self.features)
+        weighted = [first * scale, *(other * weight * scale for other, weight in zip(others, weights, strict=True))]
         if self.stacked:
             conv, height = self.project.conv, int(total.shape[2])
             return F.silu(F.conv2d(torch.cat(weighted, 2), conv.weight, conv.bias, dilation=(height, 1)))

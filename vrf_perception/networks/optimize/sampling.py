@@ -115,10 +115,10 @@ def _corner_by_corner(table: Tensor, rows_per_cell: int, points: Points, steps: 
         for column, share_x in columns
     )
     samples = functools.reduce(torch.add, corners)
-    *outer, count, channels = (int(n) for n in samples.shape)
+    batch, _, *inner, count, channels = (int(n) for n in samples.shape)  # the second length may differ by frame
     if count > 1:  # summed by a product, since OpenVINO's ReduceSum is nine times slower on two threads than on one
         samples = torch.ones(1, count, dtype=table.dtype, device=table.device) @ samples.reshape(-1, count, channels)
-    return samples.reshape(*outer, channels)
+    return samples.reshape(batch, -1, *inner, channels)
 
 
 def _inside(table: Tensor, rows: Tensor) -> Tensor:

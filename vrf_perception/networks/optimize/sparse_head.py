@@ -27,10 +27,11 @@ from vrf_perception.networks.optimize.sampling import (
     weighted_samples,
     x_then_y,
 )
+from vrf_perception.settings import MAX_CANDIDATES
 
-BEST_SHARE = 0.25  # of the cells; in the most crowded picture of VisDrone val at 640 px, 0.15 score over 0.1
-FEWEST_BEST = 1280  # cells, so that a small input can still hold some 400 objects
-MOST_DECODED = 3840  # cells, with the lattice: the limit of TensorRT's TopK
+LEAST_SCORE = 0.01  # a cell that reaches it gets a box, if it is among those that can enter NMS
+BEST_CELLS = 640, 1600, MAX_CANDIDATES  # the fewest that suffice are decoded; 640 do for most of VisDrone at 640 px
+TOP_K_LIMIT = 3840  # rows: the most that TensorRT's TopK gives
 LATTICE_SHARE = 1 / 20  # of a level's cells; the estimate then moves the median box by under 0.1 px
 LATTICE_RANGE = 120, 400  # cells on a level, roughly
 ALWAYS = 1e4  # a bonus that ranks a cell above any logit
@@ -41,7 +42,7 @@ class HeadGrid(NamedTuple):
     first_cells: Tensor  # [A], int32: the first cell of each cell's level
     images: Tensor  # [B, 1], int32: each image's first row in a table of cells
     bonus: Tensor  # [A]: `ALWAYS` on the lattice, and otherwise 0
-    decoded: int  # how many cells get a box
+    decoded: tuple[int, ...]  # how many cells may get a box, with the lattice; ascending
     taps: Tensor  # [2, 9]: a 3x3 kernel's x and y, less half a cell
     distances: Tensor  # [BINS], in strides
     sides: Tensor  # [2, 1]: -1 for left and top, 1 for right and bottom
@@ -58,7 +59,8 @@ def lattice_spacing(height: int, width: int) -> int:
 def build_grid(shapes: Shapes, batch: int, device: torch.device) -> HeadGrid:
     counts, spacings = [height * width for height, width in shapes], [lattice_spacing(*shape) for shape in shapes]
     lattices = list(zip(counts, spacings, strict=True))
-    best = max(int(BEST_SHARE * sum(counts)), FEWEST_BEST)
+    on_lattices = sum(math.ceil(count / spacing) for count, spacing in lattices)
+    *fewer, most = (min(best + on_lattices, sum(counts)) for best in BEST_CELLS)
     levels = range(len(shapes))
     facts = [(shapes[i][1] - 1, shapes[i][0] - 1, spacings[i], *(i == j for j in levels)) for i in levels]
     steps = torch.arange(2.0, device=device)
@@ -67,12 +69,21 @@ def build_grid(shapes: Shapes, batch: int, device: torch.device) -> HeadGrid:
         per_level([(sum(counts[:i]),) for i in levels], counts, torch.int32, device)[:, 0],
         torch.arange(batch, dtype=torch.int32, device=device)[:, None] * sum(counts),
         torch.cat([(torch.arange(count, device=device) % spacing == 0) * ALWAYS for count, spacing in lattices]),
-        min(best + sum(math.ceil(count / spacing) for count, spacing in lattices), sum(counts), MOST_DECODED),
+        (*(count for count in fewer if count < most / 2), most),  # a smaller saving is not worth a choice
         (cell_centres(3, 3, device) - 2).T.contiguous(),
         torch.arange(-1.0, BINS - 1, device=device),
         2 * steps[:, None] - 1,
         steps,
     )
+
+
+def top_k(ranks: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The highest values of [B, A] and their columns, in no order. An export takes them in parts that TensorRT can."""
+    if count <= TOP_K_LIMIT or not torch.jit.is_tracing():
+        return ranks.topk(count, sorted=False)
+    values, columns = top_k(ranks, TOP_K_LIMIT)
+    next_values, next_columns = top_k(ranks.scatter(1, columns, values - 3 * ALWAYS), count - TOP_K_LIMIT)
+    return torch.cat((values, next_values), 1), torch.cat((columns, next_columns), 1)
 
 
 @fused
@@ -91,9 +102,14 @@ def box_edge(centre: Tensor, distance: Tensor, stride: Tensor, side: Tensor) -> 
 
 
 class SparseMFAYOLO(Rewritten, MFAYOLO):
-    """Returns `logits` and `boxes` only for the decoded cells, in no order."""
+    """Returns `logits` and `boxes` only for the decoded cells, in no order.
+
+    Attributes:
+        fixed_shapes: decode every cell that could enter NMS. Otherwise, only enough for `LEAST_SCORE`.
+    """
 
     head: DDH
+    fixed_shapes = True
 
     def __init__(self, network: MFAYOLO) -> None:
         super().__init__(network)
@@ -109,7 +125,7 @@ class SparseMFAYOLO(Rewritten, MFAYOLO):
         logits, features, field = (
             torch.cat([tokens(x) for x in maps], 1) for maps in zip(*map(head.branches, levels), strict=True)
         )
-        ranks, chosen = (logits.amax(-1).float() + grid.bonus).topk(grid.decoded, sorted=False)  # [B, K]
+        chosen, cut_off = self.choose(logits.amax(-1).float() + grid.bonus, grid)
         picked = F.embedding(chosen + grid.images, torch.cat((field, logits), -1).flatten(0, 1))
         offsets, masks, logits = (x.float() for x in picked.split((18, 9, int(logits.shape[2])), -1))
         centre, stride, last_x, last_y, spacing, level = F.embedding(chosen, grid.cells).split((2, 1, 1, 1, 1, 3), -1)
@@ -123,8 +139,8 @@ class SparseMFAYOLO(Rewritten, MFAYOLO):
         x = F.linear(taps.flatten(2), head.deform.weight)  # eq. 10
 
         stands_for = level
-        if grid.decoded < int(grid.cells.shape[0]):
-            only_for_lattice = logits.amax(-1, keepdim=True) < ranks.amin(1)[:, None, None]
+        if cut_off is not None:
+            only_for_lattice = logits.amax(-1, keepdim=True) < cut_off[:, None, None]
             stands_for = level * torch.where(only_for_lattice, spacing, 1.0)
         x = self.group_norm(x.float(), level, stands_for).to(x.dtype)
         bins = F.linear(x, head.box_out.weight.flatten(1), head.box_out.bias).float()
@@ -132,9 +148,21 @@ class SparseMFAYOLO(Rewritten, MFAYOLO):
         distances = (bins.reshape(batch, -1, 2, 2, BINS).softmax(-1) * grid.distances).sum(-1)
         return {"logits": logits, "boxes": box_edge(centre[:, :, None], distances, stride, grid.sides).flatten(2)}
 
+    def choose(self, ranks: Tensor, grid: HeadGrid) -> tuple[Tensor, Tensor | None]:
+        """The cells [B, K] to decode, and the logit [B] below which a cell is left out, if any can be."""
+        cells = int(ranks.shape[1])
+        if self.fixed_shapes or len(grid.decoded) == 1:
+            values, chosen = top_k(ranks, grid.decoded[-1])
+            return chosen, values.amin(1) if grid.decoded[-1] < cells else None
+        counts = torch.tensor(grid.decoded)  # the choice is made in tensors, so that an export keeps it
+        wanted = (ranks >= math.log(LEAST_SCORE)).float().sum(1).amax(0)  # the lattice included
+        count = counts.index_select(0, (wanted > counts[:-1].float()).float().sum().long()[None]).reshape(())
+        values, chosen = ranks.topk(count, sorted=False)  # type: ignore[arg-type]
+        return chosen, values.amin(1) - ALWAYS * (count >= cells).float()  # if all are decoded, no logit is below it
+
     def group_norm(self, x: Tensor, level: Tensor, stands_for: Tensor) -> Tensor:
         """Of x [B, K, C]. `stands_for` [B, K, levels] is how many cells of each level a row represents."""
-        batch, _, channels = (int(n) for n in x.shape)
+        batch, channels = int(x.shape[0]), int(x.shape[2])
         shares = (stands_for / stands_for.sum(1, keepdim=True)).transpose(1, 2)
         groups = batch, int(level.shape[2]), self.groups, channels // self.groups
 
