@@ -92,14 +92,15 @@ class RunningNode:
                 except NodeError:
                     self._lapsed = True
 
-        self._lease(values)
         renewing = threading.Thread(target=renew, name="lease", daemon=True)
-        renewing.start()
         try:
+            self._lease(values)  # an interrupt may come after the node has taken the values, but before its reply
+            renewing.start()
             yield
         finally:
             ended.set()
-            renewing.join()
+            if renewing.is_alive():
+                renewing.join()
             with contextlib.suppress(NodeError):  # unanswered, the lease lapses
                 self._lease({}, lease.LEASE_SECONDS)
         self._check_lease()
