@@ -8,11 +8,16 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
+import numpy as np
+
 from vrf_perception.errors import DataError
+from vrf_perception.media.encodings import JPEG_START
 from vrf_perception.media.images import EXIF_IFD, GPS_IFD, opened_image, xmp_packet
 
 _GDAL_METADATA = 42112  # the TIFF tag in which GDAL keeps a converted photo's EXIF
 _RTK_FIXED = 50  # DJI's RtkFlag for a solution good to centimetres
+_TURNING_VIEWER = "Windows Photo Viewer"  # which signs a photo when it saves it turned, and rewrites all else to match
 _XMP_VALUE = re.compile(r"""[\w-]+:(\w+)(?:\s*=\s*["']([^"']*)["']|>([^<]+)<)""")  # as an attribute or an element
 _GDAL_VALUE = re.compile(r'<Item name="EXIF_(\w+)">([^<]*)<')
 _NUMBER = re.compile(r"[-+]?\d+\.?\d*(?:[eE][-+]?\d+)?")
@@ -41,6 +46,9 @@ class Geotag:
         is_rtk: whether the position and the altitude are good to centimetres.
         rounding: the step, in degrees, to which latitude and longitude were rounded.
         home: the latitude and longitude of the take-off point.
+        size: a photo's width and height, as its EXIF states them.
+        is_cropped: whether an editor has recorded a crop.
+        was_in_viewer: whether it was saved by a viewer whose only edit is to turn a photo.
     """
 
     stamp: float = math.nan
@@ -56,6 +64,9 @@ class Geotag:
     is_rtk: bool = False
     rounding: float = 0.0
     home: tuple[float, float] | None = None
+    size: tuple[float, float] | None = None
+    is_cropped: bool = False
+    was_in_viewer: bool = False
 
     @property
     def has_position(self) -> bool:
@@ -105,7 +116,17 @@ def read_geotag(path: Path) -> Geotag:
         focal_35mm=(first_number(exif, "FocalLengthIn35mmFilm") or math.nan) * (zoom if zoom > 1 else 1),
         lens=None if zoom > 1 else lens,
         is_rtk=first_number(xmp, "RtkFlag") == _RTK_FIXED,
+        size=_size(exif),
+        is_cropped=xmp.get("HasCrop") == "True",
+        was_in_viewer=_TURNING_VIEWER in str(exif.get("Software")),
     )
+
+
+def read_thumbnail(path: Path) -> np.ndarray | None:
+    """The small JPEG in a photo's EXIF, in grey."""
+    with opened_image(path) as image:
+        _, start, rest = image.info.get("exif", b"").partition(JPEG_START + b"\xff")
+    return cv2.imdecode(np.frombuffer(start + rest, np.uint8), cv2.IMREAD_GRAYSCALE) if start else None
 
 
 def _exif(path: Path) -> dict[str, Any]:
@@ -134,14 +155,19 @@ def _seconds(exif: dict[str, Any]) -> float:
     return math.nan
 
 
+def _size(exif: dict[str, Any]) -> tuple[float, float] | None:
+    width = first_number(exif, "ExifImageWidth", "PixelXDimension")
+    height = first_number(exif, "ExifImageHeight", "PixelYDimension")
+    return (width, height) if width > 0 and height > 0 else None
+
+
 def _lens(xmp: dict[str, str], exif: dict[str, Any]) -> Lens | None:
     """A DewarpFlag of 1 means that the camera has already undistorted the picture."""
     width, height = (2 * first_number(xmp, f"CalibratedOpticalCenter{axis}") for axis in "XY")
     if not (width > 0 and height > 0):
-        width = first_number(exif, "ExifImageWidth", "PixelXDimension")
-        height = first_number(exif, "ExifImageHeight", "PixelYDimension")
-    if not (width > 0 and height > 0):
-        return None
+        if (size := _size(exif)) is None:
+            return None
+        width, height = size
     if xmp.get("DewarpData", "").strip() and first_number(xmp, "DewarpFlag") != 1:
         fx, fy, cx, cy, k1, k2, p1, p2, k3 = numbers(xmp["DewarpData"].rpartition(";")[2])
         if min(fx, fy) > 0:

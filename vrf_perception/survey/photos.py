@@ -4,22 +4,28 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
+from tqdm import tqdm
 
 from vrf_perception.errors import DataError
 from vrf_perception.media.contrast import AutoContrast
 from vrf_perception.media.geotags import Geotag, read_geotag
 from vrf_perception.media.images import image_header, image_size, read_image
+from vrf_perception.media.rotation import rotate
 from vrf_perception.media.sources import FrameSource, read_ahead
 from vrf_perception.settings import Settings
+from vrf_perception.survey.edits import EditCheck, Photo, Verdict
 from vrf_perception.survey.geotagged import GeotaggedFlight, lacks
 from vrf_perception.survey.recording import Frame, Recording, Supplied
 
 UNDATED_SECONDS = 10.0  # taken to lie between photos that state no time
 NAMES_SHOWN = 3  # in a message about many files
-_QUARTER_TURNS = {3: 2, 6: 1, 8: 3}  # anticlockwise, that undo each EXIF orientation
+_DEGREES = {3: 180, 4: 180, 5: 90, 6: 270, 7: 270, 8: 90}  # clockwise, that undo each EXIF orientation
+_MIRRORED = (2, 4, 5, 7)  # the orientations that then need left and right swapped
 
 
 class Photos(Recording):
@@ -37,29 +43,54 @@ class Photos(Recording):
             raise DataError(f"{path} has no photo that can be placed")
         if any(math.isnan(tag.stamp) for tag in tags.values()):
             tags = {file: replace(tag, stamp=UNDATED_SECONDS * i) for i, (file, tag) in enumerate(tags.items())}
-        self._tags = dict(sorted(tags.items(), key=lambda item: item[1].stamp))
-        flight = GeotaggedFlight(list(self._tags.values()), supplied, settings)
-        for (file, tag), position, heading in zip(self._tags.items(), flight.positions, flight.headings, strict=True):
-            size = image_header(file)[0] if _quarter_turns(file, tag) else image_size(file)
-            self.viewpoints.append(flight.viewpoint(tag, position, heading, size))
+        tags = dict(sorted(tags.items(), key=lambda item: item[1].stamp))
+        self._start = min(tag.stamp for tag in tags.values())
+        flight = GeotaggedFlight(list(tags.values()), supplied, settings)
+        photos = [
+            Photo(file, tag, _size(file, tag), partial(_read, file, tag), partial(flight.viewpoint, tag, *pose))
+            for (file, tag), *pose in zip(tags.items(), flight.positions, flight.headings, strict=True)
+        ]
+        check, self._used = EditCheck(photos), list[tuple[int, Photo, Verdict]]()
+        for number, photo in enumerate(tqdm(photos, "checking", leave=False, unit="photo", disable=None)):
+            try:
+                self._used.append((number, photo, check.verdict(number)))
+            except DataError as error:
+                on_error(error)
+        if not self._used:
+            raise DataError(f"{path} has no photo that can be placed")
+        self.viewpoints = [verdict.viewpoint for *_, verdict in self._used]
+        if turned := [photo.file.name for _, photo, verdict in self._used if verdict.turn]:
+            self.notes.append(f"photos that were turned against their tags, and are turned back: {_some(turned)}")
+        if alone := [photo.file.name for _, photo, verdict in self._used if not verdict.is_confirmed]:
+            self.notes.append(f"photos whose tags no overlapping photo confirms: {_some(alone)}")
 
     def __iter__(self) -> Iterator[Frame]:
         return read_ahead(self._frames())
 
     def _frames(self) -> Iterator[Frame]:
-        contrast, start = AutoContrast(), min(tag.stamp for tag in self._tags.values())
-        for number, ((file, tag), viewpoint) in enumerate(zip(self._tags.items(), self.viewpoints, strict=True)):
+        contrast = AutoContrast()
+        for number, (file, tag, *_), (turn, viewpoint, _) in self._used:
             try:
-                bgr = np.ascontiguousarray(np.rot90(read_image(file, contrast), _quarter_turns(file, tag)))
+                bgr = rotate(_read(file, tag, contrast), degrees := -90 * turn % 360)
             except DataError as error:
                 self._on_error(error)
                 continue
-            yield Frame(file.name, number, tag.stamp - start, bgr, viewpoint)
+            yield Frame(file.name, number, tag.stamp - self._start, bgr, viewpoint, degrees)
 
 
-def _quarter_turns(file: Path, tag: Geotag) -> int:
+def _read(file: Path, tag: Geotag, contrast: AutoContrast | None = None) -> np.ndarray:
     """A gimbal's angles describe the pixels as stored, so a viewer's orientation tag is undone."""
-    return _QUARTER_TURNS.get(image_header(file)[2], 0) if math.isfinite(tag.pitch) else 0
+    orientation = image_header(file)[2] if math.isfinite(tag.pitch) else 1
+    bgr = rotate(read_image(file, contrast), _DEGREES.get(orientation, 0))
+    return cv2.flip(bgr, 1) if orientation in _MIRRORED else bgr
+
+
+def _size(file: Path, tag: Geotag) -> tuple[int, int]:
+    return image_header(file)[0] if math.isfinite(tag.pitch) else image_size(file)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:NAMES_SHOWN]) + (f" and {len(names) - NAMES_SHOWN} more" * (len(names) > NAMES_SHOWN))
 
 
 def _usable_tags(
@@ -77,6 +108,5 @@ def _usable_tags(
         else:
             tags[file] = tag
     for missing_text, names in lacking.items():
-        more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-        on_error(DataError(f"the tags of {', '.join(names[:NAMES_SHOWN])}{more} lack {missing_text}"))
+        on_error(DataError(f"the tags of {_some(names)} lack {missing_text}"))
     return tags

@@ -52,14 +52,16 @@ class Frame(NamedTuple):
     stamp: float
     bgr: np.ndarray
     viewpoint: Viewpoint
+    rotation: int = 0  # degrees clockwise from the file's pixels to `bgr`
 
 
 class Recording:
-    """Constructing one reads the telemetry alone, so that whatever is missing is named before any slow work.
+    """Constructing one reads the telemetry first, so that whatever is missing is named before any slow work.
 
     Attributes:
         viewpoints: those of the frames that will be used, in order. Of a video, at about the frames' times.
         skipped: how many frames have been left out, by cause.
+        notes: what else a reader of the results should know.
     """
 
     is_video = True
@@ -67,6 +69,7 @@ class Recording:
     def __init__(self) -> None:
         self.viewpoints: list[Viewpoint] = []
         self.skipped: Counter[str] = Counter()
+        self.notes: list[str] = []
 
     def __iter__(self) -> Iterator[Frame]:
         raise NotImplementedError

@@ -145,5 +145,5 @@ def _notes(recording: Recording, settings: Settings, unplaced: int, unlisted: in
     counts["frames placed without the terrain, as they are off it or have no fix"] = off_terrain
     counts["boxes too near the horizon to be placed"] = unplaced
     counts["objects that score too low to be listed (see --object-threshold)"] = unlisted
-    notes = [f"{what}: {count}" for what, count in counts.items() if count]
+    notes = recording.notes + [f"{what}: {count}" for what, count in counts.items() if count]
     return notes if has_fix else [*notes, "there is no fix, so places are in metres, in the frame of the poses"]

@@ -12,6 +12,7 @@ import numpy as np
 
 from vrf_perception.geo import Objects
 from vrf_perception.geo.objects.geojson import DEGREE_DECIMALS
+from vrf_perception.media.rotation import unrotate
 from vrf_perception.pipeline import Result
 from vrf_perception.survey.recording import Frame
 from vrf_perception.survey.tables import write_csv
@@ -41,7 +42,9 @@ class SightingLog(contextlib.ExitStack):
         assert targets is not None and ids is not None
         boxes, scores = targets.tracks.xyxy.astype(float), targets.tracks.confidence.astype(float)
         places = np.full((len(ids), 3), np.nan) if targets.geodetic is None else targets.geodetic
-        numbers = np.column_stack([scores.round(4), boxes.round(2), places[:, :2].round(DEGREE_DECIMALS)]).tolist()
+        size = frame.bgr.shape[:2] if frame.rotation % 180 else frame.bgr.shape[1::-1]
+        in_file = unrotate(targets.tracks, frame.rotation, *size).xyxy.astype(float)
+        numbers = np.column_stack([scores.round(4), in_file.round(2), places[:, :2].round(DEGREE_DECIMALS)]).tolist()
         for row in np.flatnonzero(ids).tolist():
             identity, label = int(ids[row]), result.model.class_names[targets.tracks.class_id[row]]
             values = name, frame.number, round(frame.stamp, 3), identity, label, *numbers[row]
