@@ -3,7 +3,7 @@
     scripts/in-env python benchmarks/objects.py merging
     scripts/in-env python benchmarks/objects.py hovering
     scripts/in-env python benchmarks/objects.py scaling PHOTOS [--model mfa_yolo_n]
-    scripts/in-env python benchmarks/objects.py counting [--tilt 0 --drift 5]
+    scripts/in-env python benchmarks/objects.py counting [--tilt 0 --drift 5 --street -20 --seed 1]
 
 `merging` times `ObjectMap.update` on a second pass over stored cars. `scaling` runs `vrf survey` on a folder of
 geotagged photos, and on ten copies of it. `counting` flies the rendered flight out and back through the pipeline.
@@ -28,6 +28,7 @@ from vrf_perception.simulation import Flight
 
 ERRORS = np.diag([0.5, 0.5, 0.5, *np.radians([1, 1, 2])]) ** 2  # the node's defaults
 CAMERA = Camera(np.array([[600, 0, 399.5], [0, 600, 224.5], [0, 0, 1]]), 800, 450)  # from 60 m, a pixel is 10 cm
+PAINTS = np.random.default_rng(0).integers(30, 240, (11, 3))
 
 
 def merging(args):
@@ -54,8 +55,11 @@ def fly(objects, cars, easts, error, seconds):
         body = Pose(np.array([east + error, 0, 60.75]), covariance=ERRORS) @ Pose.from_angles((0, 0, 0), yaw=90)
         viewpoint = Viewpoint(CAMERA, camera_pose(body, Pose.from_angles((0, 0, 0), pitch=90)), Ground(0, 0.5))
         targets = locator.locate(found, objects.stamp + seconds, *viewpoint[:4])
+        bgr = np.full((CAMERA.height, CAMERA.width, 3), 110, np.uint8)
+        for car, (left, top, right, bottom) in zip(shown, boxes.astype(int), strict=True):
+            bgr[top:bottom, left:right] = PAINTS[car % len(PAINTS)]
         start = time.perf_counter()
-        objects.update(targets, ["car"], objects.stamp + seconds, viewpoint)
+        objects.update(targets, ["car"], objects.stamp + seconds, viewpoint, bgr=bgr)
         times.append(time.perf_counter() - start)
     objects.close_tracks()
     return 1000 * np.mean(times)
@@ -92,7 +96,8 @@ def scaling(args):
 
 def counting(args):
     settings = Settings(**detector_options(args), geolocation=True)
-    flight, pipeline, parked = Flight(args.frames, tilt=args.tilt, out_and_back=True), Pipeline(settings), set()
+    flight = Flight(args.frames, tilt=args.tilt, seed=args.seed, out_and_back=True, ground_height=args.street)
+    pipeline, parked = Pipeline(settings), set()
     camera = Camera(flight.camera_matrix, flight.width, flight.height)
     for index, frame in enumerate(flight):
         drift, matrix = args.drift * np.clip(3 * index / len(flight) - 1, 0, 1), frame.world_from_camera
@@ -100,7 +105,9 @@ def counting(args):
         pipeline(frame.bgr, frame.stamp, Viewpoint(camera, pose, Ground.from_settings(settings)))
         parked |= set(frame.truth.track_id[~frame.velocities.any(1)])
     objects = pipeline.objects.objects(settings.lowest_object_score(pipeline.detector.info.threshold))
-    print(f"{len(parked)} parked cars; listed {np.sum(~objects.moving)} standing and {objects.moving.sum()} moving")
+    standing, moving = objects.standing.sum(), objects.moving.sum()
+    unsure = len(objects) - standing - moving
+    print(f"{len(parked)} parked cars; listed {standing} standing, {moving} moving and {unsure} in doubt")
 
 
 def main():
@@ -110,6 +117,8 @@ def main():
     parser.add_argument("--frames", type=int, default=300)
     parser.add_argument("--tilt", type=float, default=30)
     parser.add_argument("--drift", type=float, default=0, help="metres by which the poses are off on the way back")
+    parser.add_argument("--street", type=float, default=0, help="its height in metres above take-off")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the cars")
     add_detector_options(parser)
     args = parser.parse_args()
     {"merging": merging, "hovering": hovering, "scaling": scaling, "counting": counting}[args.measure](args)

@@ -125,7 +125,7 @@ class Pipeline:
         """Adds the frame's targets to `objects`. Raises `CannotLocate` if the map has lost its world frame."""
         assert result.targets is not None, "a frame is located before it is merged"
         stamp = result.stamp if viewpoint.stamp is None else viewpoint.stamp
-        ids = self.objects.update(result.targets, result.model.class_names, stamp, viewpoint, self.camera)
+        ids = self.objects.update(result.targets, result.model.class_names, stamp, viewpoint, self.camera, result.bgr)
         return replace(result, object_ids=ids)
 
     def reset(self) -> None:

@@ -21,6 +21,7 @@ CAMERA = Camera(np.array([[500, 0, 299.5], [0, 500, 199.5], [0, 0, 1]]), 600, 40
 ERRORS = np.diag([0.5, 0.5, 0.5, *np.radians([1, 1, 2])]) ** 2
 HOME = (47.0, 8.0, 400.0)
 ROW = [(2.5 * bay, 0) for bay in range(8)]
+WHITE, BLACK, RED, BLUE, GREY = (230, 230, 230), (30, 30, 30), (40, 40, 190), (170, 90, 40), (140, 140, 140)
 
 
 class Drone:
@@ -31,8 +32,11 @@ class Drone:
         self.locator, self.stamp, self.world, self.frame = Locator(NAMES), 0.0, Pose(), "map"
         self._tracks, self._count = {}, 0
 
-    def see(self, east, things, north=0.0, error=(0, 0), score=0.8):
-        """`things` are east, north, and optionally a class and a length. One that left the view gets a new track."""
+    def see(self, east, things, north=0.0, error=(0, 0), score=0.8, paints=None, exposure=1.0):
+        """`things` are east, north, and optionally a class and a length. One that left the view gets a new track.
+
+        With `paints`, one for each thing, the map also gets a picture.
+        """
         rows = np.array([(*thing, *(CAR, 4.0)[len(thing) - 2 :]) for thing in things]).reshape(-1, 4)
         middles = (rows[:, :2] - (east, north)) * (10, -10) * 50 / 49.25 + (300, 200)
         shown = np.flatnonzero((np.abs(middles - (300, 200)) < (285, 175)).all(1))
@@ -48,7 +52,11 @@ class Drone:
         viewpoint = Viewpoint(CAMERA, pose, Ground(0, 0.5), anchor if self.fix else None, self.frame)
         self.stamp += 7 if self.photos else 0.2
         targets = self.locator.locate(found, self.stamp, *viewpoint[:4])
-        return self.map.update(targets, NAMES, self.stamp, viewpoint, self.camera)
+        bgr = None if paints is None else np.full((400, 600, 3), 110 * exposure, np.uint8)
+        for index, (left, top, right, bottom) in zip(shown, boxes.astype(int).clip(0), strict=True):
+            if bgr is not None:
+                bgr[top:bottom, left:right] = np.multiply(paints[index], exposure).clip(0, 255)
+        return self.map.update(targets, NAMES, self.stamp, viewpoint, self.camera, bgr)
 
     def fly(self, start, end, things, **options):
         for east in np.linspace(start, end, 1 + round(abs(end - start) / (15 if self.photos else 2))):
@@ -80,6 +88,125 @@ def test_photos_of_a_car_park_each_with_its_own_error_count_every_car_once(seed)
     for east in (*range(0, 61, 15), *range(60, -1, -15)):
         drone.see(east, cars, error=random.normal(0, 1.5, 2))
     assert len(drone.map.objects()) == len(cars)
+
+
+@pytest.mark.parametrize(("photos", "exposure"), [(True, 1), (True, 0.6), (False, 1.4)])
+@pytest.mark.parametrize("error", [2.5, -5])
+def test_colours_tell_the_bays_of_a_full_car_park_whose_edges_are_out_of_view(photos, exposure, error):
+    cars, drone = [(2.5 * bay, north) for bay in range(-30, 31) for north in (-6, 6)], Drone(photos=photos)
+    paints = np.random.default_rng(0).choice([WHITE, WHITE, BLACK, RED, BLUE, GREY], len(cars))
+    first = drone.see(0, cars, paints=paints)
+    drone.stamp += 60
+    drone.see(500, [])
+    for _ in range(1 if photos else 3):
+        drone.see(10, cars, error=(error, 0), paints=paints, exposure=exposure)
+    assert len(drone.map.objects(0.2)) == len(first) + 2 * 4  # ten metres farther on are four new bays of each row
+
+
+@pytest.mark.parametrize("photos", [False, True])
+@pytest.mark.parametrize(("paint", "exposure"), [(BLACK, 1), (RED, 0.6), (WHITE, 0.5), (WHITE, 1.5)])
+def test_a_car_of_another_colour_replaces_the_one_in_its_bay_but_another_exposure_does_not(photos, paint, exposure):
+    drone, paints = Drone(photos=photos), [WHITE, RED, BLUE, WHITE, GREY, BLACK, RED, WHITE]
+    before = drone.fly(-45, 60, ROW, paints=paints)
+    drone.stamp, paints[3] = drone.stamp + 600, paint
+    drone.fly(60, 0, ROW, error=(2, 0), paints=paints, exposure=exposure)
+    for after in drone.map.objects(0.2), drone.map.close_tracks() or drone.map.objects(0.2):
+        ids = [each.ids[np.argsort(each.positions[:, 0])] for each in (before, after)]
+        assert np.flatnonzero(ids[0] != ids[1]).tolist() == ([] if paint == WHITE else [3])
+
+
+def test_a_tree_that_hides_a_car_for_a_moment_and_a_thermal_camera_replace_nothing():
+    drone = Drone(photos=True)
+    for paint in WHITE, WHITE, (40, 110, 50):
+        drone.see(8, ROW, paints=[paint, *[RED] * 7])
+    thermal = Drone(drone.map, camera=1, photos=True)
+    thermal.stamp = 600
+    thermal.see(8, ROW, paints=[WHITE] * 8)
+    assert drone.map.objects().sightings.tolist() == [4] * 8
+
+
+def test_a_car_that_was_first_taken_for_its_neighbour_neither_hides_nor_replaces_it():
+    drone, cars, gone = Drone(), [(0, 0), (2.5, 0)], (900, 0)
+    for things in [[cars[0], gone]] * 3 + [[gone, cars[1]]] * 2 + [cars] * 100:
+        drone.see(0, things, paints=[WHITE, RED])
+    for found in drone.map.objects(0.2), drone.map.close_tracks() or drone.map.objects(0.2):
+        assert places(found) == pytest.approx(np.array(cars), abs=0.2)
+
+
+def test_only_what_was_watched_for_a_second_is_said_to_stand():
+    drone, counts = Drone(), []
+    for step in range(10):
+        drone.see(8, [*ROW, *[(0.24 * step, 8, PERSON, 1)] * (step < 4)])
+        found = drone.map.objects()
+        counts.append(found.standing.sum())
+    assert counts[:5] == [0] * 5 and counts[6:] == [8] * 4 and not found.moving.any()
+    assert found.classes[found.standing.argmin()] == "pedestrian"
+
+
+def test_in_photos_only_what_is_found_again_and_not_missed_since_is_said_to_stand():
+    drone, leaves = Drone(photos=True), (0, -10)
+    drone.see(8, [*ROW, leaves, (-10, 10)])
+    assert not drone.map.objects().standing.any()
+    drone.see(8, [*ROW, leaves, (10, 10)])
+    assert drone.map.objects().standing.sum() == 9
+    drone.see(8, [*ROW, (30, 10)], error=(2, 1))
+    found = drone.map.objects()
+    assert len(found) == 12 and places(found[found.standing]) == pytest.approx(np.array(ROW), abs=1)
+
+
+def test_a_walker_whom_two_photos_show_a_pose_error_apart_is_not_said_to_stand():
+    drone = Drone(photos=True)
+    for east in (0, 6):
+        drone.see(0, [(east, 0, PERSON, 1)])
+    assert not drone.map.objects().standing.any()
+
+
+@pytest.mark.parametrize(
+    ("hidden", "lane", "paint", "count"),
+    [
+        *((range(*steps), 5, RED, 1) for steps in ((10, 13), (10, 25), (1, 9), (22, 34))),
+        (range(10, 20), 9, RED, 2),
+        (range(10, 20), 5, WHITE, 2),
+    ],
+)
+def test_a_car_that_comes_out_from_under_trees_keeps_its_path_unless_it_is_another(hidden, lane, paint, count):
+    drone = Drone()
+    for step in range(35):
+        car = (-16 + 1.4 * step, 5 if step < hidden[0] else lane)
+        drone.see(8, [*ROW, *[car] * (step not in hidden)], paints=[GREY] * 8 + [RED if step < hidden[0] else paint])
+    drone.map.close_tracks()
+    found = drone.map.objects()
+    assert len(found) == 8 + count and len(found.paths) == found.moving.sum() == count
+    assert found.paths[9][0, 1] == pytest.approx(-16, abs=1) and found.positions[:, 0].max() == pytest.approx(
+        31.6, 0.03
+    )
+
+
+def test_two_cameras_share_a_moving_car():
+    left = Drone()
+    right = Drone(left.map, camera=1)
+    for step in range(20):
+        things = [*ROW, (-12 + 1.6 * step, 5)]
+        left.see(8, things), right.see(10, things, error=(0, 0.5))
+    for found in left.map.objects(), left.map.close_tracks() or left.map.objects():
+        assert len(found) == 9 and found.sightings[found.moving].tolist() == [40]
+
+
+def test_what_was_seen_before_the_ground_was_found_is_neither_doubled_nor_set_moving():
+    """The street is 25 m below take-off. Two cars leave the view before that is known, and the others just after."""
+    cars = np.array([(-30, -22), (35, -20), (-25, 8), (0, 12), (20, -5), (32, 15)])
+    objects, locator = ObjectMap(), Locator(NAMES)
+    pose = camera_pose(Pose.from_angles((0, 0, 50), yaw=90), Pose.from_angles((0, 0, 0), pitch=90))
+    for step in (*range(10), *range(100, 110)):
+        shown = np.arange(2 * (3 <= step < 100), 6)
+        middles = cars[shown] * (500, -500) / 74.25 + (300, 200)
+        boxes = Detections(np.tile(middles, 2) + np.array([-6, -14, 6, 14]), [[0.8, 0, 0]] * len(shown), shown)
+        viewpoint = Viewpoint(CAMERA, replace(pose, covariance=ERRORS), Ground(0, 15) if step < 3 else Ground(-25, 0.5))
+        if step == 100:
+            objects.close_tracks()
+        objects.update(locator.locate(boxes, step / 5, *viewpoint[:4]), NAMES, step / 5, viewpoint)
+        assert not objects.objects().moving.any()
+    assert places(objects.objects()) == pytest.approx(cars[np.argsort(cars[:, 0])], abs=1)
 
 
 def test_a_frame_that_spans_two_passes_aligns_with_each():
@@ -219,6 +346,13 @@ def test_a_saved_list_is_continued_in_another_world_frame(tmp_path):
     assert places(found[~found.moving]) == pytest.approx(np.add(ROW, (-70 + 1.5, 30)), abs=1.5)
 
 
+def test_a_list_that_does_not_say_what_stands_is_read(tmp_path):
+    write_geojson(file := tmp_path / "objects.geojson", Drone(fix=True).fly(0, 20, ROW))
+    assert read_geojson(file).standing.all()
+    file.write_text(file.read_text().replace('"standing": true, ', ""))
+    assert read_geojson(file).standing.tolist() == [False] * 8
+
+
 @pytest.mark.parametrize(
     "text",
     ["", "[]", '{"version": 2, "features": []}', '{"features": [{"geometry": null, "properties": {"name": "field"}}]}'],
@@ -252,4 +386,6 @@ def test_the_rendered_flight_out_and_back_counts_its_parked_cars():
         targets = locator.locate(tracker.update(boxes, frame.stamp, size=(1280, 720)), frame.stamp, *viewpoint[:4])
         objects.update(targets, ["car"], frame.stamp, viewpoint)
         parked |= set(frame.truth.track_id[~frame.velocities.any(1)])
-    assert np.count_nonzero(~objects.objects(0.2).moving) == pytest.approx(len(parked), rel=0.03)
+    found = objects.objects(0.2)
+    assert np.count_nonzero(~found.moving) == pytest.approx(len(parked), rel=0.03)
+    assert 0.9 * len(parked) < found.standing.sum() <= len(parked)

@@ -91,11 +91,11 @@ def test_objects(frame_id, labels, ids):
     geodetic[::2], numbers = np.nan, np.arange(count)
     paths = {identity: random.random((2 + identity % 3, 7)) for identity in ids[1:3]}
     details = scores, numbers + 1, radii, sizes, stamps, numbers % 3 == 0, positions, geodetic
-    objects = Objects(np.array(ids), tuple(labels), numbers % 3, *details, paths)
+    objects = Objects(np.array(ids), tuple(labels), numbers % 3, *details, paths, numbers % 3 == 1)
     message = deserialize_message(serialize_objects(header, objects), MapObjectArray)
     assert (message.header, [each.id for each in message.objects]) == (header, ids)
     for row, each in enumerate(message.objects):
-        assert (each.class_id, each.has_fix) == (labels[row % 3], row % 2 == 1)
+        assert (each.class_id, each.has_fix, each.standing) == (labels[row % 3], row % 2 == 1, row % 3 == 1)
         found = each.score, each.sightings, each.radius, each.size, each.last_seen, each.moving, xyz(each.position)
         np.testing.assert_equal([*found, [each.latitude, each.longitude, each.altitude]], [d[row] for d in details])
         assert list(map(xyz, each.path)) == (paths[each.id][:, 1:4].tolist() if each.id in paths else [])

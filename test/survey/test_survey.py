@@ -11,7 +11,9 @@ from blob_node import BlobDetector
 from geotagged import (
     FOCAL,
     FOV,
+    GREEN,
     HEIGHT,
+    RED,
     THINGS,
     WIDTH,
     degrees,
@@ -91,6 +93,17 @@ def test_photos_of_two_passes_give_each_thing_once_in_every_file(tmp_path):
 def test_one_oblique_photo(tmp_path, tags):
     places, _ = run(write_photo(tmp_path / "photos/a.jpg", -12, 4, heading=40, pitch=60, **tags).parent)
     assert places == pytest.approx(TRUTH, abs=0.3)
+
+
+def test_a_car_of_another_colour_in_the_same_place_is_another_object(tmp_path):
+    for second, colour in (0, RED), (7, RED), (600, GREEN):
+        bgr = picture(0, 20, things=[(-3, 20, RED), (3, 20, colour)])
+        write_photo(tmp_path / f"photos/{second}.jpg", 0, 20, second=second, bgr=bgr)
+    _, objects = run(tmp_path / "photos", detector_of("", "van", "car"))
+    assert [(each["class"], each["sightings"], each["standing"]) for each in objects] == [
+        ("car", 3, True),
+        ("van", 1, False),
+    ]
 
 
 def test_the_error_names_each_option_that_is_missing_and_the_options_supply_them(tmp_path):

@@ -16,4 +16,5 @@ float64 altitude                # metres, on the datum of the NavSatFix
 bool has_fix                    # whether latitude and longitude are known; they are NaN otherwise
 
 bool moving                     # whether it was moving when last seen
+bool standing                   # whether it was seen to stay in place, and not missed since; with neither, that is unknown
 geometry_msgs/Point[] path      # where it has been, oldest first; empty if it has never moved

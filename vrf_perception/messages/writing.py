@@ -160,14 +160,14 @@ def serialize_objects(header: Any, objects: Objects) -> bytes:
     rows.view("<u8")[:, 1] = objects.sightings
     labels, flags = (
         map(pack_string, objects.classes),
-        zip(np.isfinite(rows[:, -3]).tolist(), objects.moving.tolist(), strict=True),
+        zip(np.isfinite(rows[:, -3]).tolist(), objects.moving.tolist(), objects.standing.tolist(), strict=True),
     )
     stream = _Stream(header)
     stream.add_count(len(objects))
-    for identity, label, row, (has_fix, moving) in zip(objects.ids.tolist(), labels, rows, flags, strict=True):
+    for identity, label, row, flag in zip(objects.ids.tolist(), labels, rows, flags, strict=True):
         path = objects.paths.get(identity)
         stream.add_aligned(struct.pack("<Q", identity) + label)
-        stream.add_aligned(row.tobytes() + struct.pack("<??xxI", has_fix, moving, 0 if path is None else len(path)))
+        stream.add_aligned(row.tobytes() + struct.pack("<???xI", *flag, 0 if path is None else len(path)))
         if path is not None:
             stream.add_aligned(path[:, 1:4].astype("<f8").tobytes())
     return bytes(stream)

@@ -137,7 +137,7 @@ class EditCheck:
             likely = 0 if by_thumbnail == 2 else None
         else:
             likely = by_thumbnail or (None if stands_out else 0)
-        costs[turns] = TURNED * (likely in turns) * np.not_equal(turns, likely)
+        costs[turns] = [TURNED * (likely in turns and turn != likely) for turn in turns]
         return _Evidence(costs, Features.of(grey))
 
 

@@ -10,7 +10,7 @@ from xml.sax.saxutils import escape
 from vrf_perception.geo import Objects
 from vrf_perception.geo.objects.geojson import features
 
-PROPERTIES = ("id", "class", "score", "sightings", "radius_m", "size_m", "moving", "last_seen")
+PROPERTIES = ("id", "class", "score", "sightings", "radius_m", "size_m", "moving", "standing", "last_seen")
 _FORMULA = re.compile(r"^(?=\s*[-=+@]|[\t\r])")  # how text starts that a spreadsheet would run
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 

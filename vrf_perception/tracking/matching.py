@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from vrf_perception.tracking import appearance
+from vrf_perception.media import appearance
 from vrf_perception.tracking.table import Measurements, TrackTable, to_boxes, to_shapes
 
 GATE, LEEWAY = 3.0, 1.5  # a pair is not considered beyond this Mahalanobis distance, plus this many box sizes

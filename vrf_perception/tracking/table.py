@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vrf_perception.detections import Detections
-from vrf_perception.tracking import appearance
+from vrf_perception.media import appearance
 
 # Measurement noise R, as standard deviations of a detected box. They fall in a straight line as its score rises.
 CENTRE_NOISE = 0.1  # share of the box's side, at a score of 0

@@ -13,10 +13,10 @@ import numpy as np
 
 from vrf_perception.detections import Detections
 from vrf_perception.errors import ConfigError, DataError
+from vrf_perception.media import appearance
 from vrf_perception.media.image_motion import ImageMotion
 from vrf_perception.settings import ROWS
 from vrf_perception.stamps import Step, Timeline
-from vrf_perception.tracking import appearance
 from vrf_perception.tracking.camera_motion import CameraMotion, Warp
 from vrf_perception.tracking.confirmation import Confirmation, credible
 from vrf_perception.tracking.matching import match

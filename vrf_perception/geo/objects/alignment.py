@@ -6,6 +6,7 @@ log-likelihood ratio against "all of these are new":
 
     score = Σ pairs (gain - residual² / 2σ²) - the mean over those pairs of the shift's cost - Σ stored objects missed
 
+A pair's gain includes the likeness of its sizes and its colours. In a full car park, only they tell the bays apart.
 The winner is refined to a similarity transform, and the Hungarian method makes the pairs. Stored objects of
 another pass may need another shift, which a further round finds. Points are complex numbers,
 east + i north, and a covariance is its three numbers (xx, xy, yy).
@@ -18,6 +19,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial import cKDTree
 
+from vrf_perception.geo.objects.colours import likeness
+
 NEIGHBOURS = 16  # stored objects considered for each sighting: in a full car park, those within 8 m
 GATE = 3.5  # the largest Mahalanobis distance of a pair before aligning
 PASS_DRIFT = 2.5  # m: the standard deviation between two passes, beyond what poses state, as GNSS errors wander
@@ -27,7 +30,8 @@ PLACE_ERROR = (0.3, 0.05)  # m, and a share of its size: how far an object's cen
 CUT_ERROR = 0.25  # the same as a share of its size, if the frame's edge has cut every box of it
 UNSHARED = 0.2  # the share of a position's standard deviation that no shift removes
 SIZE_RATIO_ERROR = 0.3  # of the logarithm of two sizes of one object, as its box depends on its heading
-SPARSEST = 1 / 5000  # new objects a square metre, where no stored ones suggest more
+SPARSEST = 1 / 5000  # new objects a square metre for each of their family in view, where no stored ones suggest more
+BUSY = 8  # objects in view beyond which that grows no further, as a frame with more also shows more ground
 MISS_COST = 2.5  # log odds against a shift, for each sure object that it puts in view without a partner
 SAME_SHIFT_BONUS = 2.0  # log odds for the neighbouring frame's shift, which decides between the bays of a regular row
 VOTE_CELL = 1.5  # m; about the spread of the true pairs' shifts, and under the width of a parking bay
@@ -35,6 +39,7 @@ SHIFTS = 6  # the number of the vote's peaks that are scored
 SIMILARITY_ERROR = 0.05  # the prior standard deviation of the rotation in radians, and of the scale
 ROUNDS = 3  # a frame may overlap several earlier passes, each with a shift of its own
 ALIGNED_SHARE = 0.25  # of a frame's objects that must pair up before their shift is applied to the others
+UNLIKE_SHARE = 0.1  # of its gain that a pair of unlike colours keeps once the shift is known, as a tree may hide one
 FAMILY_DISTANCE = 1e6  # m along a third axis, which keeps families apart in the search for neighbours
 
 
@@ -58,6 +63,7 @@ class Pattern(NamedTuple):
     size: np.ndarray
     whole: np.ndarray
     score: np.ndarray
+    colours: np.ndarray
     stamp: np.ndarray
     first_frame: np.ndarray
     last_frame: np.ndarray
@@ -71,6 +77,7 @@ class _Pairs(NamedTuple):
     precision: np.ndarray  # 1 / σ²
     gain: np.ndarray
     shift_cost: np.ndarray
+    likeness: np.ndarray  # the part of `gain` that is due to colour
 
 
 class _Claims(NamedTuple):
@@ -164,7 +171,8 @@ def _possible_pairs(seen: Pattern, stored: Pattern) -> _Pairs:
     close = (squared < GATE**2) & (distance < FAMILY_DISTANCE)
 
     searched = np.pi * np.minimum(GATE**2 * spread.max(1), distance[:, -1] ** 2 if len(there) > NEIGHBOURS else np.inf)
-    density = np.maximum((close.sum(1) - 1) / np.maximum(searched, 1), SPARSEST)
+    least_density = SPARSEST * np.minimum(np.bincount(seen.family)[seen.family], BUSY)
+    density = np.maximum((close.sum(1) - 1) / np.maximum(searched, 1), least_density)
     size_ratio = np.log(seen.size[:, None] / stored.size[near]) * (seen.whole[:, None] & stored.whole[near])
     gain = (
         -np.log(2 * np.pi * variance * density[:, None])
@@ -174,7 +182,8 @@ def _possible_pairs(seen: Pattern, stored: Pattern) -> _Pairs:
     possible = close & (np.maximum(stored.first_frame, stored.last_frame)[near] < seen.first_frame[:, None])
     shift_cost = squared / 2 + np.log(spread / variance)
     shift = stored.layout[near] - seen.place[:, None]
-    return _Pairs(near, shift, 1 / variance, np.where(possible, gain, -np.inf), shift_cost)
+    alike = likeness(stored.colours[near], seen.colours[:, None])
+    return _Pairs(near, shift, 1 / variance, np.where(possible, gain + alike, -np.inf), shift_cost, alike)
 
 
 def _place_variance(pattern: Pattern) -> np.ndarray:
@@ -238,6 +247,7 @@ def _refine(pairs: _Pairs, places: np.ndarray, shift: complex) -> np.ndarray:
 
 def _assign(pairs: _Pairs, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     gains = _gains(pairs, shifts[:, None])
+    gains = np.maximum(gains, UNLIKE_SHARE * (gains - pairs.likeness))
     rows, slots = np.nonzero(gains > 0)
     stored, columns = np.unique(pairs.stored[rows, slots], return_inverse=True)
     table = np.zeros((len(gains), len(stored)))

@@ -26,6 +26,7 @@ def features(objects: Objects) -> Iterator[dict[str, Any]]:
         "radius_m": objects.radii.round(2),
         "size_m": objects.sizes.round(2),
         "moving": objects.moving,
+        "standing": objects.standing,
         "last_seen": objects.stamps.round(3),
     }
     rows = zip(*(np.asarray(column, object).tolist() for column in columns.values()), strict=True)
@@ -69,12 +70,13 @@ def read_geojson(path: Path) -> Objects:
         ids, class_id = np.array([(row["id"], names.index(row["class"])) for row in rows], np.int64).reshape(-1, 2).T
         if not (np.isfinite(table).all() and (table[:, 1:3] > 0).all() and (ids > 0).all()):
             raise ValueError("a number is out of range")
+        standing = np.array([row.get("standing", False) for row in rows], float) > 0
         paths = {row["id"]: _path(row) for row in rows if "path" in row}
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise DataError(f"{path} is not a list of objects that this package wrote ({error!r})") from None
     details = sightings.astype(np.int64), radii, np.maximum(sizes, 0.01), stamps, moving > 0
     return Objects(
-        ids, names, class_id, scores, *details, np.full((len(ids), 3), np.nan), geodetic.reshape(-1, 3), paths
+        ids, names, class_id, scores, *details, np.full((len(ids), 3), np.nan), geodetic.reshape(-1, 3), paths, standing
     )
 
 

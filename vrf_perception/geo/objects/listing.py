@@ -23,6 +23,8 @@ class Objects:
         sizes: the mean of the boxes' longer sides, in metres.
         stamps: of the latest sighting.
         moving: whether it was moving then. Its place is where that was.
+        standing: whether it has been seen to stay in place, and has not been missed since. If it is neither moving nor
+            standing, it was seen too briefly to tell.
         positions: [N, 3] the ground under each, in the latest frame's world frame. NaN if that is unknown.
         geodetic: [N, 3] latitude, longitude and altitude. NaN if there has been no fix.
         paths: by identity, for those that have moved: [points, 7] stamp, position and geodetic position.
@@ -40,6 +42,7 @@ class Objects:
     positions: np.ndarray
     geodetic: np.ndarray
     paths: dict[int, np.ndarray]
+    standing: np.ndarray
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -65,6 +68,7 @@ def list_objects(
     """
     if waiting is not None:
         add_objects(table, waiting, None)
+    table.unlink_newcomers(np.flatnonzero(table.id))
     linked = np.flatnonzero((table.id > 0) & (table.parent >= 0))
     table.merge(linked, table.roots(linked))
     rows = np.flatnonzero(table.id)
@@ -89,7 +93,15 @@ def list_objects(
     radii = radius_95(table.covariance[rows] + table.scatter(rows))
     details = table.sightings(rows), radii, table.size(rows), table.stamp[rows], table.moving[rows]
     return Objects(
-        ids, table.classes.names, class_id[order], scores[order], *details, places[:, :3], places[:, 3:], paths
+        ids,
+        table.classes.names,
+        class_id[order],
+        scores[order],
+        *details,
+        places[:, :3],
+        places[:, 3:],
+        paths,
+        table.standing[rows],
     )
 
 
@@ -99,7 +111,7 @@ def add_objects(table: ObjectTable, objects: Objects, tie: EarthTie | None) -> N
     scores = np.eye(len(table.classes.names))[columns[objects.class_id]] * objects.scores[:, None]
     xyz = np.zeros((len(objects), 3)) if tie is None else tie.to_map(objects.geodetic)
     rows = table.add_listed(objects.ids, xyz, objects.radii / CIRCLE_95, objects.sizes, scores, objects.sightings)
-    table.stamp[rows], table.moving[rows] = objects.stamps, objects.moving
+    table.stamp[rows], table.moving[rows], table.standing[rows] = objects.stamps, objects.moving, objects.standing
     for row, identity in zip(rows.tolist(), objects.ids.tolist(), strict=True):
         if tie is not None and (path := objects.paths.get(identity)) is not None:
             table.paths[row] = list(map(tuple, np.column_stack([path[:, 0], tie.to_map(path[:, 4:])])))

@@ -13,19 +13,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from vrf_perception.geo.locator import Targets
+from vrf_perception.geo.objects.colours import colours_of
 from vrf_perception.geo.objects.frame import EarthTie, MapFrame, Moment, transform
 from vrf_perception.geo.objects.listing import Objects, add_objects, list_objects
 from vrf_perception.geo.objects.motion import follow_motion, steps_of
 from vrf_perception.geo.objects.pairing import pair_rows
+from vrf_perception.geo.objects.rejoining import rejoin
 from vrf_perception.geo.objects.table import ObjectTable
 from vrf_perception.geo.objects.views import View
 from vrf_perception.geo.pose import CannotLocate, Pose
 from vrf_perception.geo.rig import Viewpoint
 
-MAX_OBJECTS = 20_000  # about 8 MB; beyond it, the lowest scores are forgotten
+MAX_OBJECTS = 20_000  # about 10 MB; beyond it, the lowest scores are forgotten
 FORGOTTEN_SHARE = 0.05  # of the limit, forgotten at once so that it is seldom done
-CLOSE_SECONDS = 1.0  # a row closes when its track has been unseen this long; if the track returns, it is aligned anew
-MOVING_CLOSE_SECONDS = 10.0  # the same for a moving object, which only its track can identify
+CLOSE_SECONDS = 1.0  # a row closes when its track has been unseen this long; if the track returns, it is matched anew
 ALIGN_SECONDS = 0.25  # between alignments of a video, unless a track is new
 LOOK_SECONDS = 1.0  # between the frames of a video that count as a hit or a miss; closer ones are no new evidence
 EARLIER_LOOKS = 64  # remembered, so that a new object also loses score for the frames before it
@@ -89,9 +90,15 @@ class ObjectMap:
         return len(self._table)
 
     def update(
-        self, targets: Targets, class_names: Sequence[str], stamp: float, viewpoint: Viewpoint, camera: int = 0
+        self,
+        targets: Targets,
+        class_names: Sequence[str],
+        stamp: float,
+        viewpoint: Viewpoint,
+        camera: int = 0,
+        bgr: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Adds a frame. Targets without a `track_id` are a photo's.
+        """Adds a frame. Targets without a `track_id` are a photo's. With its picture, `bgr`, colours are compared too.
 
         Returns [N] the identity of each target's row, which `on_merge` may replace; 0 for a box that was predicted.
         """
@@ -108,7 +115,7 @@ class ObjectMap:
             earlier = state.open_rows()
             rows, any_new = self._open_rows(state, camera, track_ids, stamp)
             if len(rows):
-                self._add_sightings(rows, targets, detected, class_names, stamp, state.frame, view, jumped)
+                self._add_sightings(rows, targets, detected, class_names, stamp, state.frame, view, jumped, bgr)
             self._table.watched[rows] += 1 if is_photo else min(interval / LOOK_SECONDS, 1)
             if is_photo:
                 self._align_photo(state, rows, earlier, view)
@@ -178,7 +185,12 @@ class ObjectMap:
         rows[is_new] = new = table.new_rows(self._last_id + 1 + np.arange(count))
         self._last_id += count
         table.is_open[new], table.camera[new], table.track[new] = True, camera, track_ids[is_new]
-        table.first_frame[new], table.since[new] = self.version, stamp
+        table.first_frame[new], table.since[new], table.began[new], table.painter[new] = (
+            self.version,
+            stamp,
+            stamp,
+            camera,
+        )
         state.rows.update(zip(track_ids[is_new].tolist(), new.tolist(), strict=True))
         return rows, True
 
@@ -192,11 +204,13 @@ class ObjectMap:
         frame: MapFrame,
         view: View,
         jumped: bool,
+        bgr: np.ndarray | None,
     ) -> None:
         table, turn, xyxy = self._table, frame.map_from_world.rotation, targets.tracks.xyxy[chosen]
         xyz = transform(frame.map_from_world, targets.positions[chosen])
         covariance = turn @ targets.position_covariances[chosen] @ turn.T
         flat = covariance[:, (0, 0, 1), (0, 1, 1)] + (LEAST_STD**2, 0, LEAST_STD**2)
+        vertical = covariance[:, 2] + (0, 0, LEAST_STD**2)
         whole = view.cut_edges(xyxy).sum(1) == 0
         scale = np.abs(view.metres_a_pixel(xyz))
         sides = np.maximum(xyxy[:, 2:] - xyxy[:, :2], 1) * scale[:, None]
@@ -210,22 +224,27 @@ class ObjectMap:
         )
         penalties = table.classes.size_penalty(class_id, sizes, whole, distance_error)
         table.add_boxes(rows, scores, sizes, penalties, whole)
+        if np.isfinite(colours := colours_of(bgr, xyxy)).all():
+            table.add_colours(rows[whole], colours[whole])
+        is_new = table.first_frame[rows] == self.version
+        table.origin[rows[is_new]] = xyz[is_new, :2] @ (1, 1j)
         table.last_frame[rows], table.stamp[rows], table.seen_since_look[rows] = self.version, stamp, True
 
         if jumped:
             table.forget_places(rows, stamp)
         elif targets.tracks.track_id is not None:
-            steps = steps_of(table, rows, xyz, xyxy, view)
+            steps = steps_of(table, rows, xyz, vertical[:, :2] @ (1, 1j) / vertical[:, 2], xyxy, view)
             velocities = targets.velocities[chosen, :2] @ (1, 1j)
             spread = targets.velocity_covariances[chosen][:, (0, 0, 1), (0, 1, 1)] + (1e-6, 0, 1e-6)
             follow_motion(table, rows, stamp, steps, xyz, flat, velocities, spread)
-        table.add_places(rows, xyz, flat, whole)
+        table.add_places(rows, xyz, flat, vertical, whole)
         table.box[rows] = xyxy
         table.found_at[rows] = np.maximum(table.found_at[rows], scale)
 
     def _align_video(self, state: _CameraState, rows: np.ndarray, view: View, ground_std: float) -> None:
         table, state.aligned_at = self._table, self.stamp
-        shift = pair_rows(table, rows[~table.moving[rows]], view, state.shift)
+        rejoin(table, rows[table.moving[rows]], have_ended=False)
+        shift = pair_rows(table, rows[~table.moving[rows] & ~table.continues[rows]], view, state.shift)
         is_over = abs(self.stamp - state.epoch_at) > EPOCH_SECONDS or EPOCH_GROUND * ground_std < state.epoch_ground_std
         if is_over or abs((shift or 0) - (state.shift or 0)) > EPOCH_SHIFT:
             state.epoch, state.epoch_at, state.epoch_ground_std = self.version, self.stamp, ground_std
@@ -255,12 +274,13 @@ class ObjectMap:
         expected[table.roots(seen)] = False
         below = complex(*state.frame.pose.position[:2])
         rows = np.flatnonzero(expected & (np.abs(table.place - below) < view.reach(table.found_at.max(initial=0))))
-        table.add_looks(rows[view.shows(table.xyz(rows), table.size(rows), table.found_at[rows])], 0, 1)
+        missed = rows[view.shows(table.xyz(rows), table.size(rows), table.found_at[rows])]
+        table.add_looks(missed, 0, 1)
+        table.standing[missed] = False
 
     def _close_ended(self, state: _CameraState) -> None:
         table, rows = self._table, state.open_rows()
-        unseen = np.abs(self.stamp - table.stamp[rows])
-        self._close(rows[unseen > np.where(table.moving[rows], MOVING_CLOSE_SECONDS, CLOSE_SECONDS)])
+        self._close(rows[np.abs(self.stamp - table.stamp[rows]) > CLOSE_SECONDS])
 
     def _close(self, rows: np.ndarray) -> None:
         if not len(rows):
@@ -268,16 +288,19 @@ class ObjectMap:
         table = self._table
         for camera, track in zip(table.camera[rows].tolist(), table.track[rows].tolist(), strict=True):
             del self._cameras[camera].rows[track]
+        rejoin(table, rows[table.track[rows] >= 0], have_ended=True)  # a photo has no tracks
+        newcomers = table.unlink_newcomers(rows)
         table.is_open[rows] = False
         parents = table.roots(rows)
-        # Two things that a camera saw at once are two objects, as is a row without a parent, which is its own root.
-        together = table.last_frame[parents] >= table.first_frame[rows]
-        together &= table.camera[parents] == table.camera[rows]
+        together = table.seen_together(rows, parents)  # also a row without a parent, which is its own root
         repeats = np.ones(len(rows), bool)
         repeats[np.unique(parents * (self.version + 1) + table.last_frame[rows], return_index=True)[1]] = False
         together |= repeats
-        table.parent[new := rows[together]] = -1
-        if len(new := new[~table.moving[new]]) and self._looks:
+        new = rows[together]
+        for row in new[table.parent[new] >= 0].tolist():  # it was aligned with an object that it is not
+            table.correction[row] = self._cameras[int(table.camera[row])].shift or 0
+        table.parent[new], table.continues[new] = -1, False
+        if len(new := new[~table.moving[new] & (new[:, None] != newcomers).all(1)]) and self._looks:
             frames, views = zip(*self._looks, strict=True)
             earlier = View(*map(np.array, zip(*views, strict=True)))
             shown = earlier.shows(table.xyz(new), table.size(new), table.found_at[new])

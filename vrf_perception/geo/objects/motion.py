@@ -3,28 +3,35 @@
 import numpy as np
 
 from vrf_perception.geo.objects.alignment import eigenvalues, squared_mahalanobis
-from vrf_perception.geo.objects.table import ObjectTable
+from vrf_perception.geo.objects.table import MAX_PATH_POINTS, ObjectTable
 from vrf_perception.geo.objects.views import View
 
 MOVING_SIGMAS = 3.5  # a velocity or a displacement must be this significant to be motion
 RELATIVE_SIGMAS = 2.2  # enough for a displacement relative to other objects, which share most of the error
 NOISE_MARGIN = 5.0  # times the median displacement of standing objects, which is enough at a driving speed
 LEAST_STILL = 3  # objects whose median step is taken to be the error of the poses
-TRAVEL_SIZES = 0.75  # of its own size that an object must move, or half that at a driving speed
+TRAVEL_SIZES = 0.75  # of its own size that an object must move, or a third of that at a driving speed
 WALKING_SPEED = 0.6  # m/s; anything slower stands still
 DRIVING_SPEED, DRIVING_SIGMAS = 4.0, 2.0  # m/s that noise seldom reaches, so that less significance is needed
 KNOWN_SPEED = 2.0  # m/s: a velocity with a larger standard deviation cannot show that an object has stopped
 PATH_STEP = 2.0  # m between the points of a path
 LEAST_PATH_POINTS = 4  # an object that stops after a shorter path was moved only by the noise of the poses
-MAX_PATH_POINTS = 64  # a longer path drops every second point
+STANDING_SECONDS = 1.0  # that an object must be watched to be known to stand; a walker covers twice a box's error
 
 
-def steps_of(table: ObjectTable, rows: np.ndarray, xyz: np.ndarray, xyxy: np.ndarray, view: View) -> np.ndarray:
-    """How far each row has moved since its latest sighting. Of a box that the frame cuts, the opposite side counts."""
+def steps_of(
+    table: ObjectTable, rows: np.ndarray, xyz: np.ndarray, slides: np.ndarray, xyxy: np.ndarray, view: View
+) -> np.ndarray:
+    """How far each row has moved since its latest sighting. Of a box that the frame cuts, the opposite side counts.
+
+    Args:
+        slides: how far each place moves when the ground is found to be a metre higher, which is not the object's doing.
+    """
     before = table.box[rows]
     cut = (view.cut_edges(xyxy) | view.cut_edges(before)).astype(float)
     growth = (xyxy[:, 2:] - xyxy[:, :2]) - (before[:, 2:] - before[:, :2])
-    return xyz[:, :2] @ (1, 1j) - table.latest[rows] + view.on_ground(xyz, (cut[:, :2] - cut[:, 2:]) * growth / 2)
+    step = xyz[:, :2] @ (1, 1j) - table.latest[rows] - slides * (xyz[:, 2] - table.latest_height[rows])
+    return step + view.on_ground(xyz, (cut[:, :2] - cut[:, 2:]) * growth / 2)
 
 
 def follow_motion(
@@ -57,7 +64,7 @@ def follow_motion(
         noise = NOISE_MARGIN * np.median(sigmas[is_old & ~was_moving])
         drives = distance > DRIVING_SPEED * seconds
         least_sigmas[drives] = min(noise, RELATIVE_SIGMAS)
-        least_travel[drives] /= 2
+        least_travel[drives] /= 3
     away = (distance > least_travel) & (sigmas > least_sigmas)
     away &= np.abs(offset) > least_travel / 3  # the mean follows at half the speed
     walked = away & (distance > WALKING_SPEED * seconds)
@@ -69,6 +76,9 @@ def follow_motion(
     )
     stopped = (speed < WALKING_SPEED / 2) & (eigenvalues(velocity_covariance)[1] < KNOWN_SPEED**2)
     table.moving[rows] = moving = fast | walked | (was_moving & ~stopped)
+    rests = (seconds >= STANDING_SECONDS) & (distance < WALKING_SPEED * seconds)
+    rests &= (speed < WALKING_SPEED) | (significance < DRIVING_SIGMAS**2)  # its neighbours may be moving with it
+    table.standing[rows] = (table.standing[rows] | rests) & ~moving & ~away
     for row, point in zip(rows[moving].tolist(), xyz[moving].tolist(), strict=True):
         if row not in table.paths:
             table.paths[row] = [(table.since[row], table.place[row].real, table.place[row].imag, table.height[row])]
@@ -81,5 +91,6 @@ def follow_motion(
         if len(table.paths.get(row, ())) < LEAST_PATH_POINTS:
             table.paths.pop(row, None)
     if len(started := rows[moving & ~was_moving]):
-        table.parent[started] = table.parent[np.isin(table.parent, started)] = -1
+        same_place = np.append(started, np.flatnonzero(np.isin(table.parent, started)))
+        table.parent[same_place[~table.continues[same_place]]] = -1
     table.forget_places(rows[moving | away], stamp)

@@ -7,19 +7,26 @@ intersection, which is right for any correlation: with weights w that sum to 1, 
 import numpy as np
 from scipy.special import expit, logit
 
+from vrf_perception.geo.objects.colours import UNLIKE, likeness
 from vrf_perception.geo.objects.kinds import Classes
 
+MAX_PATH_POINTS = 64  # a longer path drops every second point
 CUT_WEIGHT = 0.05  # of a box that the frame's edge cuts, against 1 for a whole one
 LOOKS_KEPT = 12.0  # hits and misses are scaled down to this many, so that an object that has left fades
 LEAST_LOOK = 0.2  # the share of a look that even one frame of a video is worth
 HIT_EVIDENCE = 0.5  # log odds for each e-fold of hits; a detector repeats its errors, so they do not simply add up
 MISS_EVIDENCE = 2.5  # log odds lost for each e-fold by which the looks outnumber the hits
 SLIVER_EVIDENCE = 6.0  # log odds lost for each e-fold by which even its best box falls short of showing all of it
+REPLACED_EVIDENCE = 7.0  # log odds lost by an object in whose place another stands; enough to unlist the surest
+REPLACING_SECONDS = 15.0  # the least time in which a standing object can leave and another take its place
 LISTED_HITS, LISTED_PIXELS = 3, 30  # assumed of an object from a file: the most hits, and the side at which it is found
+LISTED_HEIGHT_STD = 100.0  # m, as a file does not say how well the ground was known
 
 # Columns of `place_sums` and of `box_sums`. All but the count are weighted.
 _WEIGHT, _INFORMATION, _INFORMED_PLACE, _XYZ, _SQUARES = 0, slice(1, 4), slice(4, 6), slice(6, 9), slice(9, 12)
+_LEAN, _LEAN_HEIGHT, _HEIGHT_INFORMATION = slice(12, 14), slice(14, 16), 16
 _COUNT, _SIZE, _PENALTY, _SCORES = 1, 2, 3, slice(4, None)
+_WHEREABOUTS = ("place_sums", "place", "correction", "latest", "moving", "standing", "stamp", "track")
 
 
 class ObjectTable:
@@ -28,10 +35,16 @@ class ObjectTable:
     Attributes:
         place: east + i north, in the map's frame. It follows from `place_sums`, as `height` and `covariance` do.
         correction: from `place` to where the row is relative to its neighbours, by the latest alignment.
-        box, latest: the latest sighting, in pixels and on the map.
+        box, latest, latest_height: the latest sighting, in pixels and on the map.
+        origin, began: the place and the stamp of the first.
+        standing: whether it has been seen to stay in place, and has not been missed since.
         travel: how far it has moved `since`, relative to the objects that stand still.
         since: the stamp from which `place_sums` count.
         parent: the older row that this one is taken to be another view of, or -1.
+        stayed: whether its place would show that `parent` has stood still.
+        continues: whether it is `parent` farther along its way, and not at the same place.
+        is_replaced: whether a thing of another colour has been seen in its place.
+        colour_sums, painter: the count and the sum of its whole boxes' colours, and the camera that saw them.
         is_open: whether a camera's track still adds to it. Until then, its `parent` may change.
         found_at: the most metres a pixel at which it has been detected.
         shown: the largest share of it that a box has shown.
@@ -49,7 +62,10 @@ class ObjectTable:
         self.height, self.since, self.stamp, self.hits, self.misses = (np.zeros(0) for _ in range(5))
         self.box = np.zeros((0, 4))
         self.found_at, self.shown, self.watched = np.zeros(0), np.zeros(0), np.zeros(0)
-        self.covariance, self.place_sums, self.box_sums = np.zeros((0, 3)), np.zeros((0, 12)), np.zeros((0, 4))
+        self.covariance, self.place_sums, self.box_sums = np.zeros((0, 3)), np.zeros((0, 17)), np.zeros((0, 4))
+        self.standing, self.stayed, self.continues, self.is_replaced = (np.zeros(0, bool) for _ in range(4))
+        self.origin, self.began, self.latest_height = np.zeros(0, complex), np.zeros(0), np.zeros(0)
+        self.colour_sums, self.painter = np.zeros((0, 7), np.float32), np.zeros(0, np.int64)
         self.paths: dict[int, list[tuple[float, ...]]] = {}
         self._free: list[int] = []
 
@@ -82,14 +98,17 @@ class ObjectTable:
         copy.paths, copy._free = {row: path[:] for row, path in self.paths.items()}, self._free[:]
         return copy
 
-    def add_places(self, rows: np.ndarray, xyz: np.ndarray, covariance: np.ndarray, whole: np.ndarray) -> None:
-        """One sighting for each of the distinct `rows`. `covariance` [N, 3] holds xx, xy and yy."""
-        x, y = xyz[:, 0], xyz[:, 1]
+    def add_places(
+        self, rows: np.ndarray, xyz: np.ndarray, covariance: np.ndarray, vertical: np.ndarray, whole: np.ndarray
+    ) -> None:
+        """One sighting for each of the distinct `rows`. `covariance` [N, 3] holds xx, xy, yy; `vertical` xz, yz, zz."""
+        x, y, lean = xyz[:, 0], xyz[:, 1], vertical[:, :2] / vertical[:, 2:]
         a, b, c = _inverse(covariance).T
         weight = np.where(whole, 1, CUT_WEIGHT) / (covariance[:, 0] + covariance[:, 2])
-        terms = np.column_stack([np.ones(len(x)), a, b, c, a * x + b * y, b * x + c * y, xyz, x * x, x * y, y * y])
-        self.place_sums[rows] += weight[:, None] * terms
-        self.latest[rows] = x + 1j * y
+        terms = [np.ones(len(x)), a, b, c, a * x + b * y, b * x + c * y, xyz, x * x, x * y, y * y]
+        terms += [lean, lean * xyz[:, 2:], 1 / vertical[:, 2]]
+        self.place_sums[rows] += weight[:, None] * np.column_stack(terms)
+        self.latest[rows], self.latest_height[rows] = x + 1j * y, xyz[:, 2]
         self._estimate(rows)
 
     def forget_places(self, rows: np.ndarray, stamp: float) -> None:
@@ -104,6 +123,10 @@ class ObjectTable:
         weight = np.where(whole, 1, CUT_WEIGHT)
         terms = np.column_stack([np.ones(len(rows)), 1 / weight, sizes, penalties, scores])
         self.box_sums[rows] += weight[:, None] * terms
+
+    def add_colours(self, rows: np.ndarray, colours: np.ndarray) -> None:
+        self.colour_sums[rows, 0] += 1
+        self.colour_sums[rows, 1:] += colours
 
     def add_looks(self, rows: np.ndarray, hits: np.ndarray | float, misses: np.ndarray | float) -> None:
         hits, misses = self.hits[rows] + hits, self.misses[rows] + misses
@@ -123,7 +146,9 @@ class ObjectTable:
         rows, whole = self.new_rows(ids), np.ones(len(ids), bool)
         self.hits[rows], self.found_at[rows] = np.minimum(counts, LISTED_HITS), sizes / LISTED_PIXELS
         self.shown[rows] = self.watched[rows] = 1
-        self.add_places(rows, xyz, std[:, None] ** 2 * (1, 0, 1), whole)
+        self.add_places(
+            rows, xyz, std[:, None] ** 2 * (1, 0, 1), np.tile((0, 0, LISTED_HEIGHT_STD**2), (len(ids), 1)), whole
+        )
         self.add_boxes(rows, scores, sizes, HIT_EVIDENCE * np.log(self.hits[rows]), whole)
         self.box_sums[rows] *= counts[:, None]
         self.place_sums[rows] *= counts[:, None]
@@ -135,8 +160,36 @@ class ObjectTable:
             rows = np.where(has_parent, self.parent[rows], rows)
         return rows
 
+    def seen_together(self, rows: np.ndarray, older: np.ndarray) -> np.ndarray:
+        """Whether one camera has seen each `older` row since its partner began, which makes them two objects."""
+        return (self.last_frame[older] >= self.first_frame[rows]) & (self.camera[older] == self.camera[rows])
+
+    def unlink_newcomers(self, rows: np.ndarray) -> np.ndarray:
+        """Makes an object of each of `rows` that is in its parent's place but has another colour. Returns those."""
+        rows = rows[(self.parent[rows] >= 0) & ~self.continues[rows] & (self.colour_sums[rows, 0] > 0)]
+        if not len(rows):
+            return rows
+        parents, camera = self.roots(rows), self.painter[rows]
+        had_time = ~self.standing[parents] | (np.abs(self.began[rows] - self.stamp[parents]) > REPLACING_SECONDS)
+        differs = had_time & (likeness(self.colours(parents, camera), self.colours(rows, camera)) < UNLIKE)
+        differs &= ~self.seen_together(rows, parents)
+        newcomers: dict[int, int] = {}  # the first in each parent's place
+        for index in np.flatnonzero(differs)[np.argsort(self.first_frame[rows[differs]])].tolist():
+            newcomers.setdefault(int(parents[index]), int(rows[index]))
+        for parent, row in newcomers.items():
+            self.parent[(self.parent == parent) & (self.first_frame > self.first_frame[row])] = row
+            self.parent[row], self.is_replaced[parent], self.standing[parent] = -1, True, False
+        return np.fromiter(newcomers.values(), np.intp)
+
     def merge(self, rows: np.ndarray, into: np.ndarray) -> None:
         """Adds the distinct `rows` to those `into`, and removes them."""
+        onward = self.continues[rows]
+        for row, parent in sorted(zip(rows[onward], into[onward], strict=True), key=lambda pair: self.stamp[pair[0]]):
+            self._carry_on(row, parent)
+        self.standing[into[(self.standing[rows] | self.stayed[rows]) & ~onward]] = True
+        unpainted = self.colour_sums[into, 0] == 0
+        self.painter[into[unpainted]] = self.painter[rows[unpainted]]
+        np.add.at(self.colour_sums, into, self.colour_sums[rows] * (self.painter[into] == self.painter[rows])[:, None])
         for column in (self.place_sums, self.box_sums, self.hits, self.misses, self.watched):
             np.add.at(column, into, column[rows])
         for column in (self.found_at, self.shown):
@@ -157,8 +210,33 @@ class ObjectTable:
         self._estimate(into)
         self.correction[into] = layout - self.place[into]
 
+    def _carry_on(self, row: int, parent: int) -> None:
+        """Joins two parts of one way. Whichever was seen last says where the object is."""
+        ends = [(self.stamp[each], *self.xyz(np.array([each]))[0]) for each in (parent, row)]
+        points = (self.paths.pop(parent, None) or ends[:1]) + (self.paths.pop(row, None) or ends[1:])
+        points = sorted({point[0]: point for point in points}.values())
+        self.paths[parent] = points[:: 1 + (len(points) - 1) // MAX_PATH_POINTS]
+        if self.stamp[row] >= self.stamp[parent] and not self.is_open[parent]:
+            for name in _WHEREABOUTS:
+                getattr(self, name)[parent] = getattr(self, name)[row]
+        self.place[row], self.correction[row] = self.place[parent], self.correction[parent]
+        self.place_sums[row] = 0
+
     def xyz(self, rows: np.ndarray) -> np.ndarray:
         return np.column_stack([self.place[rows].real, self.place[rows].imag, self.height[rows]])
+
+    def height_std(self, rows: np.ndarray) -> np.ndarray:
+        return np.sqrt(self.place_sums[rows, _WEIGHT] / self.place_sums[rows, _HEIGHT_INFORMATION])
+
+    def place_at(self, rows: np.ndarray, heights: np.ndarray | float) -> np.ndarray:
+        """Where the rays of each row's sightings meet the ground, if that is really at `heights`."""
+        means = self.place_sums[rows] / self.place_sums[rows, :1]
+        return (means[:, _XYZ][:, :2] - means[:, _LEAN_HEIGHT]) @ (1, 1j) + means[:, _LEAN] @ (1, 1j) * heights
+
+    def colours(self, rows: np.ndarray, camera: np.ndarray | int) -> np.ndarray:
+        """[N, 6] the mean colours. NaN where `camera` has seen none, since another may be a thermal one."""
+        sums = self.colour_sums[rows]
+        return sums[:, 1:] / np.where((sums[:, 0] > 0) & (self.painter[rows] == camera), sums[:, 0], np.nan)[:, None]
 
     def scatter(self, rows: np.ndarray) -> np.ndarray:
         """[N, 3] the covariance of the sightings about their mean, which shows errors that no pose stated."""
@@ -186,6 +264,7 @@ class ObjectTable:
             HIT_EVIDENCE * np.log(hits * self.watched[rows].clip(LEAST_LOOK, 1))
             - MISS_EVIDENCE * np.log(looks / hits)
             - means[:, _PENALTY]
+            - REPLACED_EVIDENCE * self.is_replaced[rows]
         )
         evidence += SLIVER_EVIDENCE * self.classes.miss_weight[class_id] * np.log(self.shown[rows])
         return class_id, expit(logit(means[:, _SCORES].max(1).clip(0.001, 0.999)) + evidence)

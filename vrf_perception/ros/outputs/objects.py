@@ -85,7 +85,8 @@ class ObjectsOutput:
 
     def _send(self, threshold: float) -> None:
         objects = self.objects.objects(threshold)
-        message = serialize_objects(make_header(round(self.objects.stamp * 1e9), self.objects.world_frame), objects)
+        nanoseconds = max(round(self.objects.stamp * 1e9), 0)  # a camera's delay may reach back before simulated time
+        message = serialize_objects(make_header(nanoseconds, self.objects.world_frame), objects)
         self.listed, self._size = len(objects), len(message)
         try:
             with self._publishing:
