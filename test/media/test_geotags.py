@@ -5,6 +5,7 @@ import hypothesis.strategies as st
 import PIL.Image
 import pytest
 from geotagged import HOME, write_photo
+from PIL.TiffImagePlugin import IFDRational
 
 from vrf_perception.errors import DataError
 from vrf_perception.media.geotags import Lens, read_geotag
@@ -120,3 +121,8 @@ def test_a_file_cut_anywhere_never_gives_a_wrong_number(tmp_path_factory, length
 )
 def test_real_subtitles(shared, name, expected):
     assert values(read_subtitles(shared / "data/dji-srt" / name)[0]) == expected
+
+
+def test_a_ratio_of_zero_to_zero_is_unknown(tmp_path):
+    digital_zoom = {41988: IFDRational(0, 0)}  # as a Phantom 3 writes it
+    assert read_geotag(write_photo(tmp_path / "a.jpg", 0, 0, exif=digital_zoom)).focal_35mm == 24

@@ -79,10 +79,11 @@ def is_fix(latitude: float, longitude: float) -> bool:
 
 
 def numbers(value: Any) -> list[float]:
-    """Those in a piece of text, or in an EXIF value."""
+    """Those in a piece of text, or in an EXIF value. A camera writes 0/0 for one that it does not know."""
     if isinstance(value, str | bytes):
         return [float(each) for each in _NUMBER.findall(str(value))]
-    return [] if value is None else [float(each) for each in (value if isinstance(value, tuple) else [value])]
+    values = () if value is None else value if isinstance(value, tuple) else (value,)
+    return [float(each) if getattr(each, "denominator", 1) else math.nan for each in values]
 
 
 def first_number(values: dict[str, Any], *names: str) -> float:
