@@ -185,12 +185,8 @@ class ObjectMap:
         rows[is_new] = new = table.new_rows(self._last_id + 1 + np.arange(count))
         self._last_id += count
         table.is_open[new], table.camera[new], table.track[new] = True, camera, track_ids[is_new]
-        table.first_frame[new], table.since[new], table.began[new], table.painter[new] = (
-            self.version,
-            stamp,
-            stamp,
-            camera,
-        )
+        table.first_frame[new], table.painter[new] = self.version, camera
+        table.since[new] = table.began[new] = stamp
         state.rows.update(zip(track_ids[is_new].tolist(), new.tolist(), strict=True))
         return rows, True
 

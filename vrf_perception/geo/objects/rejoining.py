@@ -30,7 +30,7 @@ def rejoin(table: ObjectTable, rows: np.ndarray, have_ended: bool) -> None:
     if not len(rows):
         return
     old = np.flatnonzero(table.stamp > table.began[rows].min() - LONGEST_GAP)
-    is_glimpse = ~table.standing[old] & (table.parent[old] < 0) & (table.watched[old] < 1)
+    is_glimpse = ~table.standing[old] & (table.parent[old] < 0) & (table.watched[old] < 1)  # in looks
     is_glimpse &= table.stamp[old] > table.began[rows].min() - GLIMPSE_GAP
     old = old[(table.id[old] > 0) & (table.moving[old] | is_glimpse)]
     if not (table.moving[old].any() or table.moving[rows].any()):

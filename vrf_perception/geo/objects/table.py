@@ -146,9 +146,8 @@ class ObjectTable:
         rows, whole = self.new_rows(ids), np.ones(len(ids), bool)
         self.hits[rows], self.found_at[rows] = np.minimum(counts, LISTED_HITS), sizes / LISTED_PIXELS
         self.shown[rows] = self.watched[rows] = 1
-        self.add_places(
-            rows, xyz, std[:, None] ** 2 * (1, 0, 1), np.tile((0, 0, LISTED_HEIGHT_STD**2), (len(ids), 1)), whole
-        )
+        vertical = np.tile((0, 0, LISTED_HEIGHT_STD**2), (len(ids), 1))
+        self.add_places(rows, xyz, std[:, None] ** 2 * (1, 0, 1), vertical, whole)
         self.add_boxes(rows, scores, sizes, HIT_EVIDENCE * np.log(self.hits[rows]), whole)
         self.box_sums[rows] *= counts[:, None]
         self.place_sums[rows] *= counts[:, None]
