@@ -45,8 +45,9 @@ class UnrolledLFM(nn.Module):
         total = self.total(x)
         weights = [(total * rate).exp() for rate in self.rates]
         scale = (functools.reduce(torch.add, weights) + 1).reciprocal()
-        first, *others = (F.relu(conv(x)) for conv in self.features)
-        weighted = [first * scale, *(other * weight * scale for other, weight in zip(others, weights, strict=True))]
+        first, *others = self.features
+        weighted = [F.relu(first(x)) * scale]
+        weighted += [F.relu(conv(x)) * weight * scale for conv, weight in zip(others, weights, strict=True)]
         if self.stacked:
             conv, height = self.project.conv, int(total.shape[2])
             return F.silu(F.conv2d(torch.cat(weighted, 2), conv.weight, conv.bias, dilation=(height, 1)))
