@@ -158,3 +158,9 @@ def test_every_view_fits_its_canvas_and_the_tiles_cover_the_frame(source, canvas
     ) == first.scaled
     for starts, length in (({v.top for v in views}, first.height), ({v.left for v in views}, first.width)):
         assert (np.diff(sorted(starts)) < length).all()
+
+
+@pytest.mark.parametrize(("source", "canvas"), [((720, 1280), (96, 160)), ((1280, 720), (160, 96))])
+def test_a_file_that_takes_any_size_has_the_same_detail_either_way_up(tmp_path, source, canvas):
+    model = OnnxModel.load(write(tmp_path / "best.onnx", "anchors", dynamic=True))
+    assert model.plan(source, tiles=1, trim=True).canvas == canvas

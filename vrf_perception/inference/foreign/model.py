@@ -77,9 +77,11 @@ class OnnxModel:
         return Suppression(ULTRALYTICS_IOU, by_class=True) if self.outputs == "anchors" else Suppression(None)
 
     def plan(self, source: tuple[int, int], tiles: int, trim: bool) -> FrameLayout:
-        """With `trim`, a file that takes any size gets only as much padding as the frame needs."""
+        """With `trim`, a file that takes any size gets its longer side either way up, and only the padding needed."""
         fit = Fit.CORNER if self.outputs == "vrf" else Fit.STRETCH if "queries" in self.outputs else Fit.CENTRE
-        return plan_on_canvas(source, self.canvas, tiles, fit, trim and self.any_size)
+        trim &= self.any_size and tiles == 1
+        canvas = (max(self.canvas), max(self.canvas)) if trim and fit is Fit.CENTRE else self.canvas
+        return plan_on_canvas(source, canvas, tiles, fit, trim)
 
     @classmethod
     def _describe(cls, model: onnx.ModelProto, path: Path) -> OnnxModel:
