@@ -2,7 +2,7 @@
 estimator keeps resetting. Before that long run, the node is killed and made to hang, and is started again each time.
 
 Fails unless every frame that the node processed was answered, every hang ended the process, no identity came twice,
-no shared memory was left behind, and memory ends within 5% of its level after the first quarter of the long run, or
+no shared memory was left behind, and memory grows by at most 5% after the first quarter of the long run, or after
 2,000 frames if that is sooner.
 """
 
@@ -126,7 +126,7 @@ def exchange(camera, messages, stamps, reliable):
 
 
 def soak(process, listener, args):
-    """The node's resident memory after each run of the camera, and the arrays that a separate listener received."""
+    """The node's memory after each run of the camera, and the arrays that a separate listener received."""
     good, bad = make_frames()
     chance, stamps, memory, answers = random.Random(0), poses_and_stamps(listener.peer), [], 0
     runs = itertools.islice(itertools.cycle(CAMERAS), max(args.frames // args.frames_per_camera, 1))
@@ -141,7 +141,7 @@ def soak(process, listener, args):
                 answer = exchange(camera, [*burst, last], stamps, reliable)
                 if spoiled != (answer.detections is None):
                     sys.exit(f"frame {answer.stamp_ns} was {'bad' if spoiled else 'good'}, but gave {answer}")
-            memory.append(psutil.Process(process.process.pid).memory_info().rss)
+            memory.append(psutil.Process(process.process.pid).memory_info())
         answers += count_answers(listener, 0)
     return memory, answers + count_answers(listener, 1)
 
@@ -180,16 +180,19 @@ def main():
         segments += shared_memory(process)
         status = process.stop()
 
-    level = memory[max(min(len(memory) // 4, 2000 // args.frames_per_camera) - 1, 0)]
-    growth = memory[-1] / level - 1
+    level, resident = memory[max(min(len(memory) // 4, 2000 // args.frames_per_camera) - 1, 0)], memory[-1].rss
+    own = [each.rss - each.shared for each in memory]  # without mapped files, which the kernel drops as it likes
+    growth = (own[-1] - (level.rss - level.shared)) / level.rss
     print(f"{counts}, {answers} answers, {len(memory)} camera runs, {time.monotonic() - started:.0f} s")
-    print(f"memory: {level >> 20} MiB after warm-up, {memory[-1] >> 20} MiB at the end ({growth:+.1%})")
+    print(f"resident memory: {level.rss >> 20} MiB after warm-up, {resident >> 20} MiB at the end")
+    quarters = ", ".join(str(own[len(own) * quarter // 4 - 1] >> 20) for quarter in (1, 2, 3, 4))
+    print(f"without mapped files, after each quarter: {quarters} MiB; growth {growth:+.1%} of the resident memory")
     leaked, repeated, located = sum(map(Path.exists, segments)), len(identities) - len(set(identities)), next(placed)
     print(f"{args.restarts} restarts: {leaked} of {len(segments)} shared-memory segments left")
     print(f"{repeated} of {len(identities)} identities repeated, {located} frames placed on the ground")
     accounted = counts["received"] == counts["processed"] + counts["dropped"] + counts["failed"]
     answered = accounted and answers == counts["processed"] and located > answers / 2
-    return int(not (answered and abs(growth) <= TOLERANCE and status == 0 and not leaked and not repeated))
+    return int(not (answered and growth <= TOLERANCE and status == 0 and not leaked and not repeated))
 
 
 if __name__ == "__main__":

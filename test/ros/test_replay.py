@@ -186,7 +186,8 @@ def test_the_node_takes_its_thresholds_back_from_a_replay_that_falls_silent(atta
 
 
 def test_a_live_camera_and_an_absent_node_are_refused(attached, running, tmp_path, monkeypatch):
-    bag, camera = blob_bag(tmp_path), running.node.create_publisher(Image, "/front/eo/compressed", 1)
+    bag = blob_bag(tmp_path, frames=200, order=blob_node.SLOW)  # it outlasts a slow discovery of the camera
+    camera = running.node.create_publisher(Image, "/front/eo/compressed", 1)
     try:
         assert "a camera publishes on /front/eo/compressed" in attached(bag)
     finally:

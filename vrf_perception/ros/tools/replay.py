@@ -123,6 +123,7 @@ class BagPlayer:
         for seconds, stamp, data in self._frames():
             while answer := self._camera.receive(timeout=start + seconds / rate - time.monotonic()):
                 self._take(answer)
+            self._node.refuse_other_cameras(own=1)  # discovery may have taken seconds
             if self._has_picture(stamp):
                 self.deliveries.sent[stamp] = time.monotonic()
             self._camera.send(data)
