@@ -42,3 +42,8 @@ def first(peer, message_type, topic, qos, callback, results):
 def parameter(peer, name):
     response = peer.call(GetParameters, "/detector/get_parameters", GetParameters.Request(names=[name]))
     return parameter_value_to_python(response.values[0])
+
+
+def own_lines(node):
+    """What a node has printed. Fast DDS adds a line when another test's process takes a port at the same moment."""
+    return [line for line in node.output.splitlines() if "RTPS_TRANSPORT_SHM" not in line]

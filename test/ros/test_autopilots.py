@@ -17,7 +17,7 @@ import px4_vehicle
 import pytest
 from blob_node import COMMAND, command_with, picture
 from geometry_msgs.msg import PoseStamped
-from node_probes import PATIENCE
+from node_probes import PATIENCE, own_lines
 from sensor_msgs.msg import NavSatFix
 
 from vrf_msgs.msg import TargetArray
@@ -91,7 +91,7 @@ def test_a_missing_px4_msgs_is_one_clear_line():
         {"geolocation": True, "autopilot": "px4"}, command=command_with("sys.modules['px4_msgs'] = None")
     ) as node:
         assert node.process.wait(PATIENCE) == EXIT_BAD_CONFIGURATION
-        assert "needs the package px4_msgs" in node.output and len(node.output.splitlines()) == 1
+        assert "needs the package px4_msgs" in node.output and len(own_lines(node)) == 1
 
 
 def test_ardupilots_clock_and_frame_are_put_right():

@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from node_probes import PATIENCE, image, latched
+from node_probes import PATIENCE, image, latched, own_lines
 from raw_frames import RAW_ENCODINGS, image_fields
 from sensor_msgs.msg import CompressedImage
 from vision_msgs.msg import Detection2DArray, VisionInfo
@@ -101,7 +101,7 @@ def test_a_corrupt_checkpoint_is_one_clear_line_and_a_non_zero_exit(tmp_path):
     weights.write_bytes(find_checkpoint("mfa_yolo_n", None)[1].read_bytes()[:100_000])
     with NodeProcess({"weights": weights}, command=EXECUTABLE) as node:
         assert node.process.wait(PATIENCE) == EXIT_BAD_CONFIGURATION
-        assert str(weights) in node.output and len(node.output.splitlines()) == 1
+        assert str(weights) in node.output and len(own_lines(node)) == 1
 
 
 def test_a_short_soak_answers_every_frame_in_level_memory():

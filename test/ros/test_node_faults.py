@@ -12,7 +12,7 @@ import pytest
 from blob_node import FATAL_FAULT, FAULT, picture
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
-from node_probes import PATIENCE, status
+from node_probes import PATIENCE, own_lines, status
 
 from vrf_perception.ros.client import CameraClient, running_node
 from vrf_perception.ros.main import EXIT_BAD_CONFIGURATION, EXIT_FAULT
@@ -37,14 +37,14 @@ def test_bad_configuration_is_one_clear_line_and_a_non_zero_exit(arguments, word
     arguments = [word for argument in arguments.split() for word in ("-p", argument)]
     with NodeProcess(arguments=arguments, command=blob_node.COMMAND) as node:
         assert node.process.wait(PATIENCE) == EXIT_BAD_CONFIGURATION
-        assert words in node.output and len(node.output.splitlines()) == 1
+        assert words in node.output and len(own_lines(node)) == 1
 
 
 def test_a_missing_ros_package_is_one_line_that_points_to_the_doctor():
     program = "import sys; sys.modules['vision_msgs.msg'] = None; import vrf_perception.ros.__main__"
     with NodeProcess(command=[sys.executable, "-c", program]) as node:
         assert node.process.wait(PATIENCE) == EXIT_BAD_CONFIGURATION
-        assert "vision_msgs" in node.output and "vrf doctor" in node.output and len(node.output.splitlines()) == 1
+        assert "vision_msgs" in node.output and "vrf doctor" in node.output and len(own_lines(node)) == 1
 
 
 def test_a_client_reports_why_its_node_exited():
