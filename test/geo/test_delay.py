@@ -18,14 +18,14 @@ def frames():
     return list(FLIGHT)
 
 
-def fly(frames, delay, body_pose=FLIGHT.body_pose, stamps=None, **values):
+def fly(frames, delay, body_pose=FLIGHT.body_pose, stamps=None, pose_period=0.03, pose_latency=0, **values):
     """Yields the rig, each frame that it can place, and that frame's targets."""
     rig = CameraRig(Vehicle(Settings(camera_mount=(0.1, 0, -0.1, 0, 60, 0), ground_height=0, **values)))
     rig.calibration = Camera(FLIGHT.camera_matrix, FLIGHT.width, FLIGHT.height)
     locator, now = Locator(FLIGHT.class_names), -3.0
     for index, frame in enumerate(frames):
-        while now < frame.stamp + max(delay, 0):
-            body = body_pose(now := now + 0.03)
+        while now < frame.stamp + max(delay, 0) - pose_latency:
+            body = body_pose(now := now + pose_period)
             rig.vehicle.add_pose(100 + now, body[:3, 3], Rotation.from_matrix(body[:3, :3]).as_quat())
         try:
             view = rig.viewpoint((stamps or {}).get(index, 100 + frame.stamp + delay), bgr=frame.bgr)
@@ -54,6 +54,11 @@ def test_a_streams_delay_is_measured_and_until_then_the_covariances_allow_for_it
 def test_wrong_stamps_and_a_wrong_stamp_offset_are_corrected(frames, delay, values):
     *_, (rig, _, _) = fly(frames, delay, **values)
     assert rig.stamp_offset == pytest.approx(-delay, abs=0.04)
+
+
+def test_poses_that_are_slow_and_arrive_late_serve_too(frames):
+    placed = list(fly(frames, 0.5, pose_period=0.25, pose_latency=0.35, source=STREAM))
+    assert len(placed) > 0.7 * len(frames) and placed[-1][0].stamp_offset == pytest.approx(-0.5, abs=0.04)
 
 
 def test_right_stamps_are_left_alone(frames):

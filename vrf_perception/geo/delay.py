@@ -31,6 +31,7 @@ SURPRISE = 1e-3  # the chance, before each window, that the offset is any other,
 WANDER = 0.006  # s by which the offset may change from one window to the next
 NEGLIGIBLE = 0.02  # s; a smaller error in time moves a target by less than the errors of its pose do
 PATH_STEP = 0.04  # s between the poses that are kept, over which a drone turns evenly
+SETTLING_STEPS = 8  # after which each is looked up again, since it may have been extrapolated, or not have arrived
 LEAST_STEP, LONGEST_STEP = 0.13, 1.0  # s between two pictures that are compared
 WINDOW = 2.0  # s of steps that are fitted together, in which the ground below changes little
 LEAST_STEPS = 6  # in a window; each gives three numbers, and eight are fitted
@@ -62,12 +63,10 @@ class PosePath:
             self._last = last - reach
         for _ in range(self._last - last):  # these were looked up for a stamp from the future
             self._rows.pop()
-        for step in range(self._last + 1, last + 1):
-            try:
-                pose = pose_at(step * PATH_STEP)
-                self._rows.append(np.concatenate([pose.position, pose.rotation.ravel(), [pose.resets]]))
-            except CannotLocate:
-                self._rows.append(np.full(13, np.nan))
+        self._rows.extend(_row(pose_at, step) for step in range(self._last + 1, last + 1))
+        for step in range(self._last - SETTLING_STEPS, min(last - SETTLING_STEPS, self._last)):
+            if last - step <= len(self._rows):
+                self._rows[step - last] = _row(pose_at, step + 1)
         self._last = last
 
     def at(self, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -79,6 +78,14 @@ class PosePath:
         mixed = first + (second - first) * (places - index).clip(0, 2)[..., None]
         resets = np.where((first[..., 12] == second[..., 12]) & (places >= 0), first[..., 12], np.nan)
         return mixed[..., :3], mixed[..., 3:12].reshape(*stamps.shape, 3, 3), resets
+
+
+def _row(pose_at: Callable[[float], Pose], step: int) -> np.ndarray:
+    try:
+        pose = pose_at(step * PATH_STEP)
+    except CannotLocate:
+        return np.full(13, np.nan)
+    return np.concatenate([pose.position, pose.rotation.ravel(), [pose.resets]])
 
 
 class _Step(NamedTuple):
@@ -118,7 +125,7 @@ class Delay:
         return math.sqrt(self._chances @ (OFFSETS - self.offset) ** 2)
 
     def observe(self, stamp: float, pose_at: Callable[[float], Pose], bgr: np.ndarray | None, camera: Camera) -> None:
-        """Takes each frame whose stamp follows the previous one's."""
+        """Takes each frame. `bgr` is None if its stamp is in doubt."""
         if bgr is None and self.std < NEGLIGIBLE:
             return
         self._path.extend(stamp, pose_at)
