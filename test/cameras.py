@@ -106,11 +106,12 @@ class Camera(contextlib.AbstractContextManager):
             if isinstance(target, str):
                 container = av.open(target, "w", "rtsp", container_options={"rtsp_transport": "tcp"})
             else:
-                flags = {"flush_packets": "1", "packetsize": "1316", "rtpflags": "skip_rtcp"}
+                flags = {"flush_packets": "1", "packetsize": "1316"}
+                flags |= {"rtpflags": "skip_rtcp"} if form == "rtp" else {}
                 container = av.open(Datagrams(send), "w", form, container_options=flags, buffer_size=1316)
             with container:
                 video = container.add_stream(ENCODERS[codec], fps, options)
-                video.width, video.height = size
+                video.codec_context.width, video.codec_context.height = size
                 started = time.monotonic()
                 for number in itertools.count(1):
                     frame = av.VideoFrame.from_ndarray(numbered(number, size), "bgr24")

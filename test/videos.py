@@ -19,7 +19,7 @@ def write_video(path, times, sound_tracks=0):
     """H.264 with a key frame every ten frames and B-frames between, in the container that the suffix names."""
     with av.open(str(path), "w", options={"movflags": "+faststart"} if path.suffix == ".mp4" else {}) as container:
         video = container.add_stream("libx264", 30, {"g": "10", "preset": "veryfast"})
-        video.width, video.height = 96, 64
+        video.codec_context.width, video.codec_context.height = 96, 64
         sounds = [container.add_stream("pcm_s16le", 8000, layout="mono") for _ in range(sound_tracks)]
         for index, time in enumerate(times):
             frame = av.VideoFrame.from_ndarray(picture(index), "bgr24")

@@ -61,8 +61,7 @@ DAMAGE = {
 
 def write_mjpeg(path, frames, rotation=0):
     with av.open(str(path), "w") as container:
-        video = container.add_stream("mjpeg", 10)
-        video.height, video.width, video.pix_fmt = *BGR.shape[:2], "yuvj420p"
+        video = container.add_stream("mjpeg", 10, height=BGR.shape[0], width=BGR.shape[1], pix_fmt="yuvj420p")
         if rotation:
             video.set_display_rotation(rotation)
         for index, data in enumerate(frames):

@@ -25,7 +25,7 @@ def sent(codec):
         video = container.add_stream(
             ENCODERS[codec], 30, encoder_options(codec, 5, "qp=12:slices=2" if codec == "h264" else "qp=12")
         )
-        video.width, video.height = 160, 128
+        video.codec_context.width, video.codec_context.height = 160, 128
         for number in range(30):
             frame = av.VideoFrame.from_ndarray(numbered(number, (160, 128)), "bgr24")
             frame.pts = number

@@ -70,6 +70,15 @@ def test_rotation_metadata_turns_the_frames_upright(tmp_path):
     np.testing.assert_array_equal(read(path)[0][0].bgr, np.rot90(stored, -1))
 
 
+def test_a_tag_that_is_not_utf_8_is_no_obstacle(tmp_path):
+    path = write_video(tmp_path / "a.mp4", STEADY[:3])
+    data = path.read_bytes()
+    assert b"VideoHandler" in data
+    path.write_bytes(data.replace(b"VideoHandler", "Caméra avant".encode("latin-1")))
+    frames, errors = read(path)
+    assert (len(frames), errors) == (3, "")
+
+
 def test_16_bit_video_on_a_pedestal_keeps_its_contrast(tmp_path):
     grey = picture(0)[..., 0]
     with av.open(str(tmp_path / "a.mkv"), "w") as container:

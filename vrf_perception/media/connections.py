@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 from vrf_perception.errors import DataError
 from vrf_perception.media import rtp
 from vrf_perception.media.datagrams import DatagramFile, recognise
-from vrf_perception.media.ffmpeg import captured_log, padded_packet, require_av
+from vrf_perception.media.ffmpeg import captured_log, open_input, padded_packet, require_av
 from vrf_perception.media.video import DEFAULT_FPS
 from vrf_perception.settings.sources import kind_of
 
@@ -77,14 +77,14 @@ def _open_source(source: str) -> Any:
         path = Path(source).expanduser().absolute()
         if path.suffix.lower() == ".sdp":
             return _open(str(path), "sdp", _RTP | {"protocol_whitelist": "file,udp,rtp"})
-        return require_av().open(str(path), metadata_errors="replace")
+        return open_input(str(path))
     scheme, _, rest = source.partition("://")
     return _open(f"{scheme.lower()}://{rest}", None, _RTSP if scheme.lower().startswith("rtsp") else {})
 
 
 def _open(target: Any, format_name: str | None, options: dict[str, str]) -> Any:
-    limits = {"timeout": (OPEN_SECONDS, SILENCE_SECONDS), "metadata_errors": "replace"}
-    return require_av().open(target, format=format_name, container_options=_LOW_LATENCY | options, **limits)
+    timeout = OPEN_SECONDS, SILENCE_SECONDS
+    return open_input(target, format=format_name, container_options=_LOW_LATENCY | options, timeout=timeout)
 
 
 def _listen(address: str, clock: Clock, log: Log) -> Iterator[Connection]:

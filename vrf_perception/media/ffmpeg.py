@@ -19,10 +19,20 @@ def require_av() -> Any:
     except ImportError:
         found = "is not installed"
     else:
-        if int(av.__version__.partition(".")[0]) >= OLDEST_PYAV:
+        if _major_version(av) >= OLDEST_PYAV:
             return av
         found = f"is too old ({av.__version__})"
     raise ConfigError(f"video needs PyAV, which {found}: {how_to_install('av')}")
+
+
+def _major_version(av: Any) -> int:
+    return int(av.__version__.partition(".")[0])
+
+
+def open_input(target: Any, **options: Any) -> Any:
+    """`av.open` for reading, also if a tag is not UTF-8. PyAV 19 allows that by itself, and refuses the option."""
+    av = require_av()
+    return av.open(target, **options, **({"metadata_errors": "replace"} if _major_version(av) < 19 else {}))
 
 
 def padded_packet(data: Any) -> Any:

@@ -20,7 +20,7 @@ from vrf_perception.errors import DataError
 from vrf_perception.files import replacing
 from vrf_perception.media.contrast import AutoContrast
 from vrf_perception.media.decoding import CheckedDecoder
-from vrf_perception.media.ffmpeg import captured_log, require_av
+from vrf_perception.media.ffmpeg import captured_log, open_input, require_av
 
 DEFAULT_FPS = 30.0  # for images, and for a video that states no rate
 MAX_FPS = 1000  # a higher stated rate is the container's clock, not the camera's
@@ -69,7 +69,7 @@ class VideoReader:
     def _opened(self) -> Iterator[tuple[Any, Any]]:
         av = require_av()
         try:
-            container = av.open(str(self.path.absolute()), metadata_errors="replace")
+            container = open_input(str(self.path.absolute()))
         except av.FFmpegError as error:
             cut = self.path.suffix.lower() in (".mp4", ".mov") and isinstance(error, av.InvalidDataError)
             hint = "; a recording that lost power has no index, and needs a repair tool such as untrunc" if cut else ""
@@ -221,10 +221,10 @@ class VideoWriter(contextlib.ExitStack):
                 av.open(str(draft.absolute()), "w", "mp4", options={"movflags": "+faststart"}) as container,
             ):
                 stream = container.add_stream("libx264", Fraction(self.fps).limit_denominator(1001), H264_OPTIONS)
-                stream.width, stream.height, stream.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
-                stream.codec_context.time_base = Fraction(1, TICKS_A_SECOND)
-                stream.codec_context.colorspace, stream.codec_context.max_b_frames = BT_601, 0
-                stream.thread_type = "AUTO"
+                encoder = stream.codec_context
+                encoder.width, encoder.height, encoder.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
+                encoder.time_base, encoder.thread_type = Fraction(1, TICKS_A_SECOND), "AUTO"
+                encoder.colorspace, encoder.max_b_frames = BT_601, 0
                 self._stream = stream
                 yield
                 self._encode(None)
