@@ -135,7 +135,7 @@ class Tracker:
         objects = float(boxes.confidence[confident].sum())  # expected in view, taking scores as probabilities
 
         # 1. Predict: move each track by its own velocity, and by the camera's motion.
-        self._drop_ended(seconds, paused, confident.sum())
+        self._drop_ended(seconds, paused, int(confident.sum()))
         flow = state.image_motion.measure(image)
         self._predict(seconds, boxes.shapes[confident], flow)
 
