@@ -1,5 +1,6 @@
 import gc
 import pathlib
+import signal
 import threading
 
 import hypothesis
@@ -7,6 +8,7 @@ import pytest
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 hypothesis.settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # tests send it, and a shell's background job ignores it
 
 
 @pytest.fixture(scope="session")
