@@ -100,8 +100,10 @@ def encoded(clip: Path, codec: str, extra: str) -> list[bytes]:
     encoder = av.CodecContext.create("libx264" if codec == "h264" else "libx265", "w")
     encoder.width, encoder.height, encoder.pix_fmt, encoder.time_base = 1280, 720, "yuv420p", Fraction(1, 30)
     options = f"keyint={GROUP}:scenecut=0:repeat-headers=1:crf=20:{extra}".strip(":")
-    own = {"x264-params": f"threads=1:{options}", "x265-params": f"log-level=none:pools=none:open-gop=0:{options}"}
-    encoder.options = {"preset": "veryfast", "tune": "zerolatency"} | own
+    name, own = (
+        ("x264-params", "threads=1") if codec == "h264" else ("x265-params", "log-level=none:pools=none:open-gop=0")
+    )
+    encoder.options = {"preset": "veryfast", "tune": "zerolatency", name: f"{own}:{options}"}
     with av.open(str(clip)) as container:
         packets = []
         for index, frame in enumerate(itertools.islice(container.decode(video=0), 2 * GROUP)):
