@@ -8,6 +8,7 @@ with a row a frame for its one labelled person. Without any data, only the times
 """
 
 import argparse
+import dataclasses
 import functools
 import itertools
 import pickle
@@ -32,7 +33,8 @@ from vrf_perception.simulation.sweep import Sweep
 from vrf_perception.tracking import WEAKEST_SCORE
 
 PHOTOS = (22, 159, 296, 433)  # evenly spaced among the val images; the tracker's constants were tuned on others
-STRIDES = {"every frame": 1, "one frame in five": 5}
+# The frames of each run. At a fifth of the rate, each starting frame gets a run, since they differ by a point or more.
+RATES = {"every frame": [slice(0, None, 1)], "one frame in five": [slice(start, None, 5) for start in range(5)]}
 RAISED = (0.0, 0.15, 0.3)  # a peer is tried with its thresholds this far above the detector's
 
 
@@ -170,11 +172,11 @@ def peers(threshold, fps):
     return made
 
 
-def follow(contenders, video, detections, stride):
-    """Each contender's rows for every `stride`th frame."""
+def follow(contenders, video, detections, frames):
+    """Each contender's rows for a slice of the frames."""
     rows = defaultdict(list)
     for index, (found, bgr) in enumerate(zip(detections, video.pictures(), strict=True)):
-        if index % stride == 0:
+        if index % frames.step == frames.start:
             for name, update in contenders.items():
                 rows[name].append(update(found, index / video.fps, bgr))
     return dict(rows)
@@ -192,16 +194,17 @@ class Runs:
             lambda name, pictures: self._kept(name, lambda: list(map(self._detector, pictures())))
         )
 
-    def tracks(self, videos, stride):
-        """The rows of the detector and of every tracker, over all the videos."""
+    def tracks(self, videos, slices):
+        """The rows of the detector and of every tracker, for each slice of each video in turn."""
         rows = defaultdict(list)
-        for video in videos:
+        for video, frames in itertools.product(videos, slices):
             found = self.detections(video.name, video.pictures)
-            rows["all boxes"] += map(as_rows, found[::stride])
-            rows["detections"] += (as_rows(one[one.confidence >= self.threshold]) for one in found[::stride])
-            theirs = functools.partial(follow, peers(self.threshold, video.fps / stride), video, found, stride)
-            tracked = follow({"ours": ours(self.threshold)}, video, found, stride)
-            for name, tracks in (tracked | self._kept(f"{video.name}-peers-{stride}", theirs)).items():
+            rows["all boxes"] += map(as_rows, found[frames])
+            rows["detections"] += (as_rows(one[one.confidence >= self.threshold]) for one in found[frames])
+            theirs = functools.partial(follow, peers(self.threshold, video.fps / frames.step), video, found, frames)
+            tracked = follow({"ours": ours(self.threshold)}, video, found, frames)
+            tracked |= self._kept(f"{video.name}-peers-{frames.start}-of-{frames.step}", theirs)
+            for name, tracks in tracked.items():
                 rows[name] += tracks
         return rows
 
@@ -220,9 +223,13 @@ def average_precision(truth, rows):
 
 
 def compare(title, videos, runs):
-    for rate, stride in STRIDES.items():
-        records = [record for video in videos for record in video.records[::stride]]
-        truth, rows = Dataset(title, "visdrone-video", visdrone.CLASSES, records), runs.tracks(videos, stride)
+    for rate, slices in RATES.items():
+        records = [
+            dataclasses.replace(record, sequence=f"{video.name} from frame {frames.start}")
+            for video, frames in itertools.product(videos, slices)
+            for record in video.records[frames]
+        ]
+        truth, rows = Dataset(title, "visdrone-video", visdrone.CLASSES, records), runs.tracks(videos, slices)
         precision = {name: average_precision(truth, rows[name]) for name in ("ours", "detections", "all boxes")}
         del rows["detections"], rows["all boxes"]
         scores = {name: tracking.score(truth, tracks) for name, tracks in rows.items()}
@@ -240,7 +247,7 @@ def person_identities(records, tracks):
 def count_identities(videos, runs):
     totals = defaultdict(lambda: np.zeros(3))
     for video in videos:
-        for name, tracks in runs.tracks([video], 1).items():
+        for name, tracks in runs.tracks([video], RATES["every frame"]).items():
             if tracks[0].track_id is not None:
                 frames = np.unique(person_identities(video.records, tracks), return_counts=True)[1]
                 identities = np.unique(np.concatenate([rows.track_id for rows in tracks]))
