@@ -47,7 +47,7 @@ class CameraMotion:
     """Carries the field's velocity from frame to frame."""
 
     def __init__(self) -> None:
-        self.view = np.ones(2)  # width and height
+        self.view: np.ndarray = np.ones(2)  # width and height
         self.unexplained = 0  # frames in a row whose boxes the expected motion did not explain
         self._velocity = np.zeros(5, complex)
         self._covariance: np.ndarray | None = None

@@ -82,7 +82,8 @@ def _vote(pairs: _Pairings, camera: CameraMotion, expected: Warp) -> Warp:
     cells = ((pans + 1) * (CELLS / 2)).clip(-1, CELLS).astype(np.intp) + 1  # the outermost cells collect the rest
     side = CELLS + 2
     index = (np.arange(len(turns))[:, None] * side + cells[:, ::2]) * side + cells[:, 1::2]
-    votes = np.bincount(index.ravel(), np.tile(weights, len(turns)), len(turns) * side**2).reshape(-1, side, side)
+    votes: np.ndarray = np.bincount(index.ravel(), np.tile(weights, len(turns)), len(turns) * side**2)
+    votes = votes.reshape(-1, side, side)
     votes = votes[:, 2:-2] + votes[:, 3:-1]
     votes = votes[..., 2:-2] + votes[..., 3:-1]
     turn, x, y = np.unravel_index(votes.argmax(), votes.shape)

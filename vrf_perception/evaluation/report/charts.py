@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from vrf_perception.evaluation.mistakes import SIZE_EDGES, Mistakes
 
 MOST_CLASSES = 20
-STYLE = {
+STYLE: dict[Any, Any] = {
     "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -22,7 +23,7 @@ STYLE = {
 BLUE, PALE_BLUE, RED = "#2166ac", "#a6c8e6", "#c0392b"
 
 
-@mpl.rc_context(STYLE)  # type: ignore[arg-type]
+@mpl.rc_context(STYLE)
 def precision_recall(curves: Mapping[str, np.ndarray]) -> bytes:
     axes = _axes(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
     shown = dict(list(curves.items())[:MOST_CLASSES])
@@ -36,7 +37,7 @@ def precision_recall(curves: Mapping[str, np.ndarray]) -> bytes:
     return _svg(axes)
 
 
-@mpl.rc_context(STYLE)  # type: ignore[arg-type]
+@mpl.rc_context(STYLE)
 def confusion(mistakes: Mistakes, class_names: Sequence[str]) -> bytes:
     totals = (mistakes.confusion.sum(0) + mistakes.confusion.sum(1))[:-1]
     shown = [index for index in sorted(np.argsort(-totals, kind="stable")[:MOST_CLASSES]) if totals[index]]
@@ -55,7 +56,7 @@ def confusion(mistakes: Mistakes, class_names: Sequence[str]) -> bytes:
     return _svg(axes)
 
 
-@mpl.rc_context(STYLE)  # type: ignore[arg-type]
+@mpl.rc_context(STYLE)
 def recall_by_size(mistakes: Mistakes) -> bytes:
     objects, boxed, right = mistakes.by_size()
     spans = [f"{low}–{high}" for low, high in zip((0, *SIZE_EDGES), SIZE_EDGES, strict=False)]
@@ -71,7 +72,7 @@ def recall_by_size(mistakes: Mistakes) -> bytes:
     return _svg(axes)
 
 
-@mpl.rc_context(STYLE)  # type: ignore[arg-type]
+@mpl.rc_context(STYLE)
 def latency(latency_ms: np.ndarray, percentiles: Mapping[str, float]) -> bytes:
     frames, top = np.arange(1, len(latency_ms) + 1), 1.5 * max(percentiles["p90"], 1e-3)
     axes = _axes(xlabel="frame", ylabel="latency, ms", ylim=(0, 1.03 * top))

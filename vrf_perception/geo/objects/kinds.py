@@ -39,7 +39,8 @@ class Classes:
 
     def __init__(self) -> None:
         self.names: tuple[str, ...] = ()
-        self.family = self.shortest = self.longest = self.miss_weight = np.zeros(0)
+        empty: np.ndarray = np.zeros(0)
+        self.family = self.shortest = self.longest = self.miss_weight = empty
 
     def columns(self, names: tuple[str, ...]) -> list[int]:
         """The place of each name, which is added if it is new."""

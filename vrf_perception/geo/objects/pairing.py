@@ -20,7 +20,8 @@ def pair_rows(
     """Sets the `parent`, `stayed` and `correction` of one frame's `rows`. Returns the frame's shift, if it has one."""
     if not len(rows):
         return usual_shift
-    partners, layout, places = np.full(len(rows), -1), None, table.place[rows]
+    partners: np.ndarray = np.full(len(rows), -1)
+    layout, places = None, table.place[rows]
     if len(near := _near(table, rows)):
         pattern = _pattern(table, np.concatenate([rows, near]), table.camera[rows[0]])
         places = pattern.place[: len(rows)]
