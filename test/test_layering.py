@@ -7,7 +7,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "vrf_perception"
 LAYERS = [
-    {"errors", "detections", "stamps", "installing"},
+    {"errors", "detections", "class_names", "stamps", "installing"},
     {"files", "settings"},
     {"media", "networks"},
     {"datasets", "simulation", "tracking", "geo"},

@@ -49,6 +49,7 @@ def test_classes_match_by_name_however_spelled_and_by_the_mapping():
     assert rows(model, data, [0.9, 0.2, 0.1, 0.8]) == [("Car", 0.2), ("Awning Tricycle", 0.1)]
     assert rows(model, data, [0.9, 0.2, 0, 0.8], mapping={"van": "car"}) == [("Car", 0.9)]
     assert rows(model, data, [0.9, 0.2, 0.1, 0.8], classes=["car"]) == [("Car", 0.2)]
+    assert rows(("other-vehicle", "car"), ("Car", "OtherVehicle"), [0.9, 0.2]) == [("OtherVehicle", 0.9), ("Car", 0.2)]
 
 
 def test_unnamed_classes_go_by_position_only_if_they_fit(caplog):

@@ -2,12 +2,12 @@
 
 import dataclasses
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from vrf_perception.class_names import find_classes
 from vrf_perception.datasets.records import Dataset
 from vrf_perception.detections import Detections
 from vrf_perception.errors import ConfigError
@@ -53,12 +53,11 @@ class ClassMap:
     def __init__(self, model_classes: Sequence[str], dataset: Dataset, criteria: Criteria) -> None:
         self.class_names = dataset.class_names or tuple(model_classes)
         self._threshold = criteria.threshold
-        keys = [class_key(name) for name in self.class_names]
-        target = [keys.index(class_key(name)) if class_key(name) in keys else -1 for name in model_classes]
-        unnamed = keys == [str(index) for index in range(len(keys))]
-        if unnamed and max(target) < 0 and len(keys) <= len(target) and not criteria.mapping:
+        target, count = find_classes(model_classes, self.class_names), len(self.class_names)
+        unnamed = all(name.strip() == str(index) for index, name in enumerate(self.class_names))
+        if unnamed and max(target) < 0 and count <= len(target) and not criteria.mapping:
             log.warning("The data does not name its classes, so they are taken as: %s", ", ".join(model_classes))
-            target = [index if index < len(keys) else -1 for index in range(len(target))]
+            target = [index if index < count else -1 for index in range(len(target))]
         for source, name in criteria.mapping.items():
             target[_index(source, model_classes, "model")] = _index(name, self.class_names, "data")
         if criteria.classes:
@@ -89,13 +88,7 @@ class ClassMap:
         return rows[rows.class_id >= 0] if len(rows) else Results.empty()
 
 
-def class_key(name: str) -> str:
-    """What two spellings of one class name have in common."""
-    return re.sub(r"[\s_-]+", " ", name.strip().casefold())
-
-
 def _index(name: str, names: Sequence[str], owner: str) -> int:
-    keys = [class_key(known) for known in names]
-    if class_key(name) not in keys:
+    if (index := find_classes([name], names)[0]) < 0:
         raise ConfigError(f"the {owner} has no class {name!r}: choose from {', '.join(names)}")
-    return keys.index(class_key(name))
+    return index

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from vrf_perception.class_names import class_key
 from vrf_perception.detections import Detections
 from vrf_perception.geo.camera import Camera
 from vrf_perception.geo.geodesy import Anchor
@@ -21,10 +22,10 @@ from vrf_perception.geo.velocity import Sightings, VelocityFilter
 from vrf_perception.settings import ROWS
 
 # In metres. A box's centre is half-way up its object: ignoring that puts a car seen at 45° 0.75 m too far.
-HEIGHTS = {
+HEIGHTS = {  # by `class_key`
     **dict.fromkeys(("pedestrian", "person"), 1.7),
     **dict.fromkeys(("people", "bicycle", "motor", "motorcycle", "tricycle"), 1.3),
-    **{"car": 1.5, "awning-tricycle": 1.8, "van": 2.0, "truck": 3.0, "bus": 3.2},
+    **{"car": 1.5, "awningtricycle": 1.8, "van": 2.0, "truck": 3.0, "bus": 3.2},
 }
 UNKNOWN_HEIGHT = 1.0  # m, for any other class
 # Standard deviations of a box's centre:
@@ -67,7 +68,7 @@ class Locator:
     """
 
     def __init__(self, class_names: Sequence[str], min_depression: float = 10.0) -> None:
-        self._heights = np.array([HEIGHTS.get(name.lower(), UNKNOWN_HEIGHT) for name in class_names])
+        self._heights = np.array([HEIGHTS.get(class_key(name), UNKNOWN_HEIGHT) for name in class_names])
         self._min_depression = np.radians(ROWS["min_depression"].parse(min_depression))
         self._velocities, self._parallax, self._resets = VelocityFilter(), Parallax(), 0
 

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from vrf_perception import settings
+from vrf_perception.class_names import find_classes
 from vrf_perception.detections import Detections
 from vrf_perception.errors import ConfigError, DataError, InferenceError, VrfError, first_line
 from vrf_perception.inference.backends import LANES
@@ -124,10 +125,10 @@ class Detector:
     @classes.setter
     def classes(self, names: Sequence[str] | None) -> None:
         names = [names] if isinstance(names, str) else list(names or ())
-        known = {name.casefold(): name for name in self.class_names}
-        chosen = [name if name in self.class_names else known.get(str(name).strip().casefold()) for name in names]
-        if None in chosen:
-            raise ConfigError(f"unknown class {names[chosen.index(None)]!r}: choose from {', '.join(self.class_names)}")
+        rows = find_classes(map(str, names), self.class_names)
+        if -1 in rows:
+            raise ConfigError(f"unknown class {names[rows.index(-1)]!r}: choose from {', '.join(self.class_names)}")
+        chosen = {self.class_names[row] for row in rows}
         self._classes = tuple(name for name in self.class_names if name in chosen) or None
         self._wanted = np.array([not chosen or name in chosen for name in self.class_names])
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from vrf_perception import settings
+from vrf_perception.class_names import find_classes
 from vrf_perception.errors import ConfigError
-from vrf_perception.evaluation.classes import class_key
 from vrf_perception.networks.architecture import Architecture
 from vrf_perception.networks.checkpoint import Checkpoint, find_checkpoint, shipped_weights
 from vrf_perception.networks.decoder import Decoder, DecoderLayer
@@ -97,8 +97,7 @@ def _pass_proposals_through(decoder: Decoder) -> None:
 
 def _known_rows(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
     """For each new class that has a namesake, its row and the namesake's."""
-    known = {class_key(name): row for row, name in enumerate(old)}
-    return {row: known[class_key(name)] for row, name in enumerate(new) if class_key(name) in known}
+    return {row: old_row for row, old_row in enumerate(find_classes(new, old)) if old_row >= 0}
 
 
 def _ships_with_weights(model: str) -> bool:

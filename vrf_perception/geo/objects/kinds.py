@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vrf_perception.class_names import class_key
+
 
 class Kind(NamedTuple):
     """Attributes:
@@ -20,10 +22,10 @@ class Kind(NamedTuple):
 
 
 _PERSON = Kind("person", 0.3, 2.4, 0.25)  # people walk off, and are hard to see from above
-KINDS = {
+KINDS = {  # by `class_key`
     **dict.fromkeys(("pedestrian", "people", "person"), _PERSON),
     **dict.fromkeys(("bicycle", "motor", "motorcycle"), Kind("cycle", 0.8, 3.0)),
-    **dict.fromkeys(("tricycle", "awning-tricycle"), Kind("cycle", 1.2, 4.5)),
+    **dict.fromkeys(("tricycle", "awningtricycle"), Kind("cycle", 1.2, 4.5)),
     "car": Kind("vehicle", 2.0, 7.0),
     "van": Kind("vehicle", 2.0, 8.5),
     "truck": Kind("vehicle", 2.2, 25.0),
@@ -46,7 +48,7 @@ class Classes:
         """The place of each name, which is added if it is new."""
         if new := [name for name in dict.fromkeys(names) if name not in self.names]:
             self.names += tuple(new)
-            families, *numbers = zip(*(KINDS.get(name.lower(), Kind(name)) for name in self.names), strict=True)
+            families, *numbers = zip(*(KINDS.get(class_key(name), Kind(name)) for name in self.names), strict=True)
             self.family = np.array([families.index(family) for family in families])
             self.shortest, self.longest, self.miss_weight = map(np.array, numbers)
         return [self.names.index(name) for name in names]
