@@ -183,6 +183,12 @@ def test_a_terrain_is_tied_to_take_off_which_is_15_m_below_the_ground_in_view(tm
     assert places == pytest.approx(TRUTH, abs=0.4) and objects[0]["altitude_m"] == pytest.approx(500, abs=0.1)
 
 
+def test_a_terrain_file_among_the_photos_is_not_taken_for_one(tmp_path):
+    folder = write_photo(tmp_path / "photos/a.jpg", -12, 4, 40, 60, RelativeAltitude=55, AbsoluteAltitude=90).parent
+    places, _ = run(folder, settings=write_terrain(folder))
+    assert len(places) == len(TRUTH)
+
+
 def test_without_the_take_off_point_a_barometers_altitude_is_doubted(tmp_path):
     folder = write_photo(tmp_path / "photos/a.jpg", -12, 4, 40, 60, RelativeAltitude=55, AbsoluteAltitude=90).parent
     with pytest.raises(ConfigError, match="does not cover the flight"):

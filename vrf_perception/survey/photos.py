@@ -38,7 +38,9 @@ class Photos(Recording):
     ) -> None:
         super().__init__()
         self._on_error = on_error
-        tags = _usable_tags(FrameSource(path, on_error).images, supplied, settings, on_error)
+        terrain = settings.terrain and Path(settings.terrain).expanduser().resolve()  # may be a TIFF among the photos
+        files = [file for file in FrameSource(path, on_error).images if file.resolve() != terrain]
+        tags = _usable_tags(files, supplied, settings, on_error)
         if not tags:
             raise DataError(f"{path} has no photo that can be placed")
         if any(math.isnan(tag.stamp) for tag in tags.values()):
