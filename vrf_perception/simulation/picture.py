@@ -30,8 +30,13 @@ class FlightPicture:
         self._streets = (grey[..., None] * 0.3 + _NIGHT).astype(np.uint8)
         self._trails: dict[int, deque[np.ndarray]] = {}
 
-    def draw(self, frame: FlightFrame, tracks: Detections, targets: Sequence[Any], names: Sequence[str]) -> np.ndarray:
+    def draw(
+        self, frame: FlightFrame, tracks: Detections, targets: Sequence[Any], names: Sequence[str], caption: str = ""
+    ) -> np.ndarray:
         view = draw_detections(frame.bgr, tracks, names)
+        if caption:
+            view[-40:] = _NIGHT
+            cv2.putText(view, caption, (14, len(view) - 15), FONT, 0.5, _GREY, 1, cv2.LINE_AA)
         return np.hstack([view, self._map(frame, targets, names)])
 
     def _footprint(self, frame: FlightFrame) -> np.ndarray:

@@ -6,14 +6,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from tqdm import tqdm
 from vision_msgs.msg import VisionInfo
 
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.files import require_new
-from vrf_perception.media.drawing import FONT, draw_boxes, draw_detections, draw_outlines
+from vrf_perception.media.drawing import draw_boxes, draw_detections, draw_outlines
 from vrf_perception.media.sources import FrameSource
 from vrf_perception.media.video import VideoWriter
 from vrf_perception.ros.client import CameraClient, running_node
@@ -73,11 +72,11 @@ def _fly(client: CameraClient, flight: Flight, write: Callable[[np.ndarray], Non
         latencies.append(result.latency_ms)
         live_cars += cars_found(frame, view.live) if view.live is not None and view.in_time else 0
         newest_cars += cars_found(frame, view.newest)
-        if view.live is not None:
+        if view.live is None:
+            write(picture.draw(frame, result.tracks, targets, client.class_names))
+        else:
             draw_boxes(frame.bgr, view.newest.xyxy, GREY)
-            frame.bgr[:26] //= 3
-            cv2.putText(frame.bgr, CAPTION, (8, 18), FONT, 0.5, GREY, 1, cv2.LINE_AA)
-        write(picture.draw(frame, result.tracks if view.live is None else view.live, targets, client.class_names))
+            write(picture.draw(frame, view.live, targets, client.class_names, CAPTION))
     scene = f"{len(flight)} rendered frames from {flight.altitude:g} m, the camera {flight.tilt:g}° from straight down"
     live, newest = (f"{cars / max(score.cars, 1):.1%}" for cars in (live_cars, newest_cars))
     real_time = f"at {flight.fps:g} frames/s, live_tracks is on {live} of the cars, the newest detections on {newest}"
