@@ -81,6 +81,17 @@ def test_udp_is_recognised_in_mid_stream_and_stamped_on_arrival(codec, form):
     assert (stream.format, stream.problem) == (f"{codec} 160x96", "")
 
 
+@pytest.mark.parametrize(("codec", "name"), [("h264", "H264"), ("hevc", "H265")])
+def test_an_sdp_file_describes_an_rtp_stream(tmp_path, codec, name):
+    port, path = free_port(), tmp_path / "camera.sdp"
+    path.write_text(f"v=0\nc=IN IP4 {HOST}\nm=video {port} RTP/AVP 96\na=rtpmap:96 {name}/90000\n")
+    with Camera(port, codec, fps=100) as camera, reading(path) as (stream, frames, _):
+        wait_for(lambda: len(frames) >= 10)
+    numbers = [number_in(frame.to_bgr()) for frame in frames]
+    assert numbers == sorted(set(numbers)) and set(numbers) <= set(camera.sent)
+    assert stream.format == f"{codec} 160x96"
+
+
 @pytest.mark.parametrize("codec", ["h264", "hevc"])
 @pytest.mark.parametrize("form", ["rtp", "mpegts"])
 def test_a_datagram_lost_from_a_key_frame_costs_every_picture_that_depends_on_it(codec, form):

@@ -115,7 +115,7 @@ def test_over_rtsp_a_slow_detector_gets_the_newest_frame_and_the_server_may_rest
 
     with node(SLOW_NODE, source=f"rtsp://pilot:s3cret@{HOST}:{port}/camera", frame_timeout=0.5) as peer:
         restarts_and_keeps_up(peer, start_camera, f"rtsp://***@{HOST}:{port}/camera")
-        assert "s3cret" not in peer.process.output
+        assert "s3cret" not in peer.process.output and "Warning:" not in peer.process.output
 
 
 def test_a_password_reaches_no_log_diagnostic_or_parameter():

@@ -24,10 +24,7 @@ _LOW_LATENCY = {
     "fpsprobesize": "0",
     "fflags": "-genpts",  # which holds packets back to work out missing times
 }
-_UDP = {
-    "buffer_size": str(4 << 20),  # bytes: a 4K key frame, which comes in one burst; the kernel caps it at rmem_max
-    "overrun_nonfatal": "1",
-}
+_UDP = {"buffer_size": str(4 << 20)}  # bytes: a 4K key frame, which comes in one burst; the kernel caps it at rmem_max
 _RTP = _UDP | {
     "max_delay": "50000",  # µs of waiting for a packet that may only be out of order
     "reorder_queue_size": "500",  # packets; without a queue, as over TCP by default, FFmpeg reports no loss
@@ -97,7 +94,7 @@ def _listen(address: str, clock: Clock, log: Log) -> Iterator[Connection]:
     if not port:
         raise DataError("it needs the port to listen on, as in udp://0.0.0.0:5600")
     host = "127.0.0.1" if host == "localhost" else host
-    options = _UDP | {"raw_packet_size": str(_MAX_DATAGRAM_BYTES)}
+    options = _UDP | {"overrun_nonfatal": "1", "raw_packet_size": str(_MAX_DATAGRAM_BYTES)}
     with suppress(ValueError):
         if ipaddress.ip_address(host).is_loopback:  # FFmpeg would listen on every interface
             options["localaddr"] = host
