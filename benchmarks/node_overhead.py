@@ -1,6 +1,7 @@
 """Times the node's own work, by running it around a detector that answers at once."""
 
 import argparse
+import contextlib
 import statistics
 import sys
 from pathlib import Path
@@ -41,8 +42,9 @@ def cpu_ms(pid):
     times = {"node": 0.0, "dds": 0.0}
     for thread in psutil.Process(pid).threads():
         task = Path(f"/proc/{pid}/task/{thread.id}")
-        owner = "dds" if (task / "comm").read_text().startswith("dds.") else "node"
-        times[owner] += int((task / "schedstat").read_text().split()[0]) / 1e6
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # the thread has just ended
+            owner = "dds" if (task / "comm").read_text().startswith("dds.") else "node"
+            times[owner] += int((task / "schedstat").read_text().split()[0]) / 1e6
     return times
 
 
