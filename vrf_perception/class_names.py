@@ -12,6 +12,9 @@ def find_classes(names: Iterable[str], known: Sequence[str]) -> list[int]:
 
 
 def class_key(name: str) -> str:
-    """The name without case, spaces, dashes or underscores. Digits stay apart, since signs 1-12 and 11-2 differ."""
+    """The name in lower case, without spaces, dashes or underscores.
+
+    A separator between two digits becomes a space, so that numbered classes such as "1-12" and "11-2" stay different.
+    """
     words = re.sub(r"[\s_-]+", " ", name.casefold())
     return re.sub(r"(?<!\d) | (?!\d)", "", words)
