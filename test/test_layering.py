@@ -7,14 +7,15 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "vrf_perception"
 LAYERS = [
-    {"errors", "detections", "class_names", "stamps", "installing"},
+    {"errors", "detections", "class_names", "stamps", "installing", "threads"},
     {"files", "settings"},
     {"media", "networks"},
     {"datasets", "simulation", "tracking", "geo"},
     {"inference", "messages"},
     {"bags", "shared_detector"},
     {"pipeline"},
-    {"annotate", "evaluation", "live", "survey"},
+    {"live"},
+    {"annotate", "evaluation", "survey"},
     {"training"},
     {"ros"},
     {"benchmark"},

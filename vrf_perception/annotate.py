@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from vrf_perception.errors import ConfigError
 from vrf_perception.files import replacing, require_new
+from vrf_perception.live import follow_camera
 from vrf_perception.media.drawing import draw_detections
 from vrf_perception.media.images import IMAGE_SUFFIXES, write_image
 from vrf_perception.media.sources import FrameSource, SourceFrame, with_results
@@ -74,22 +75,34 @@ def annotate(
     The copies appear together at the end. A run that fails or is stopped leaves none, so it can be repeated.
     `totals` keeps up with the lines, so it is right for such a run too.
     """
-    if source.is_live:  # reading ahead would hold each answer back until the camera's next frame
-        results: Iterator[tuple[SourceFrame, Result]] = ((frame, pipeline(frame.bgr, frame.stamp)) for frame in source)
-    else:
-        results = with_results(source, lambda frames: pipeline.stream((frame.bgr, frame.stamp) for frame in frames))
     with contextlib.ExitStack() as stack:
         as_video = outputs and outputs[0].suffix.lower() == ".mp4"
         video = stack.enter_context(VideoWriter(outputs[0], source.fps)) if as_video else None
         # A bar would be torn apart by lines that go to the same terminal.
-        for frame, result in tqdm(results, total=source.count, unit="frame", disable=lines.isatty() or None):
+        progress = stack.enter_context(tqdm(total=source.count, unit="frame", disable=lines.isatty() or None))
+
+        def write(frame: SourceFrame, result: Result) -> None:
             if totals is not None:
                 totals.add(result)
             print(json_line(frame, result), file=lines, flush=True)
+            progress.update()
             if not outputs:
-                continue
+                return
             drawn = draw_detections(frame.bgr, result.boxes, result.model.class_names)
             if video:
                 video.write(drawn, frame.stamp)
             else:
                 write_image(stack.enter_context(replacing(outputs[frame.index])), drawn, source.images[frame.index])
+
+        _run(pipeline, source, write)
+
+
+def _run(pipeline: Pipeline, source: FrameSource, write: Callable[[SourceFrame, Result], None]) -> None:
+    """Every frame of a recording, or the newest frames of a camera."""
+    if source.is_live:
+        follow_camera(pipeline, source.newest, lambda result: write(source.named(result.frame), result))
+        return
+    for frame, result in with_results(
+        source, lambda frames: pipeline.stream((each.bgr, each.stamp) for each in frames)
+    ):
+        write(frame, result)

@@ -1,18 +1,22 @@
 """One camera's frames to detections, tracks, targets and objects. The node, the commands and the library run this."""
 
+import contextlib
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from vrf_perception.detections import Detections
-from vrf_perception.geo import Locator, ObjectMap, Targets, Viewpoint
+from vrf_perception.geo import CameraRig, CannotLocate, Locator, ObjectMap, Targets, Viewpoint
 from vrf_perception.media.drawing import SHORT_IDS
+from vrf_perception.media.frame import Frame
 from vrf_perception.media.rotation import rotate, unrotate
-from vrf_perception.media.sources import with_results
 from vrf_perception.settings import Settings
 from vrf_perception.shared_detector import ModelInfo, SharedDetector
+from vrf_perception.stamps import MissingStamps
 from vrf_perception.tracking import WEAKEST_SCORE, Tracker, Tracks
 
 
@@ -22,23 +26,34 @@ class Result:
 
     Attributes:
         stamp: when the frame was taken, in seconds.
+        settings: those that were in force when it was detected. Every later step uses the same.
         detections: the objects that reach the model's threshold.
         candidates: those, and the weaker boxes that only the tracker uses.
         stage_ms: the time of each of the detector's own stages.
+        times_ms: the time of each step since the frame arrived, which a `Scheduler` fills in.
         tracks: None until the frame is tracked.
-        targets: None until the frame is located.
+        viewpoint, targets: None until the frame is located.
         object_ids: for each target, what `ObjectMap.update` returned. None until the frame is merged.
+        problem: why the frame could not be located or merged, if that is so.
     """
 
-    bgr: np.ndarray = field(repr=False)
+    frame: Frame
     stamp: float
+    settings: Settings = field(repr=False)
     model: ModelInfo
     detections: Detections
     candidates: Detections
     stage_ms: dict[str, float]
+    times_ms: dict[str, float] = field(default_factory=dict)
     tracks: Tracks | None = None
+    viewpoint: Viewpoint | None = None
     targets: Targets | None = None
     object_ids: np.ndarray | None = None
+    problem: str = ""
+
+    @property
+    def bgr(self) -> np.ndarray:
+        return self.frame.to_bgr()
 
     @property
     def boxes(self) -> Detections:
@@ -46,10 +61,37 @@ class Result:
         return self.detections if self.tracks is None else self.tracks
 
 
+class Listener:
+    """Is told of each frame's result as it grows, so that no output waits for a later step. This one ignores it all."""
+
+    def detected(self, result: Result) -> None:
+        """A `Scheduler` calls this on the network's thread, so it must be quick."""
+
+    def tracked(self, result: Result) -> None:
+        """`result.boxes` are final. It is also called without tracking."""
+
+    def located(self, result: Result) -> None:
+        """`result.targets` are known."""
+
+    def finished(self, result: Result) -> None:
+        """A `Scheduler` has taken the frame through every step."""
+
+    def failed(self, frame: Frame, error: Exception) -> None:
+        """A `Scheduler` calls this in place of `finished`, in the same order."""
+
+    def dropped(self) -> None:
+        """A `Scheduler` has left out a frame, for a newer one or for a pause."""
+
+    def step(self, name: str) -> contextlib.AbstractContextManager[Any]:
+        """Surrounds "tracking" and "geolocation". If it swallows an exception, the steps that still can go on."""
+        return contextlib.nullcontext()
+
+
 class Pipeline:
     """Call it with each frame of one camera, in order.
 
-    A caller that wants each result as soon as it exists runs the steps itself: `detect`, `track`, `locate`, `merge`.
+    A frame is detected, and then finished: tracked, located and merged. `stream`, for recordings, and `Scheduler`, for
+    live cameras, detect in the next frame while this one is finished.
 
     Args:
         detector: one that is shared with other cameras. By default, it is built from the settings.
@@ -57,9 +99,10 @@ class Pipeline:
         id_offset: added to every identity. With `unique_id_offset()`, no other pipeline or run uses the same ones.
         objects: a map that is shared with other cameras. By default, the pipeline has its own.
         photos: frames are seconds apart, so each one's detections are located as they are, without tracking.
+        rig: gives the viewpoint of each frame that comes without one. Its vehicle then follows the pipeline's settings.
 
     Attributes:
-        settings: may be replaced between frames, after `detector.apply` has accepted the new ones.
+        settings: `detector.apply` replaces them.
     """
 
     def __init__(
@@ -70,35 +113,61 @@ class Pipeline:
         id_offset: int = 0,
         objects: ObjectMap | None = None,
         photos: bool = False,
+        rig: CameraRig | None = None,
     ) -> None:
         self.settings = settings or Settings()
         self.settings.check_together()
         self.detector, self.camera = detector or SharedDetector(self.settings), camera
         self.tracker, self._photos = Tracker(), photos
         self.objects = ObjectMap(id_offset=id_offset) if objects is None else objects
+        self.rig, self._missing_stamps = rig, MissingStamps()
         self._locator: Locator | None = None
         self._id_offset = id_offset
         self._class_names: tuple[str, ...] = ()
 
     def __call__(self, bgr: np.ndarray, stamp: float, viewpoint: Viewpoint | None = None) -> Result:
-        """Detects; tracks if the settings say so; and, given a `viewpoint`, locates the tracks and merges them."""
-        (result,) = detect([self], [bgr], [stamp])
-        if not self._photos and (self.settings.tracks_objects or viewpoint is not None):
-            result = self.track(result)
-        return result if viewpoint is None else self.merge(self.locate(result, viewpoint), viewpoint)
+        """Detects and finishes one frame. Raises `CannotLocate` if it should have been placed and cannot be."""
+        result = self.finish(self._detect(bgr, stamp), viewpoint)
+        if result.problem:
+            raise CannotLocate(result.problem)
+        return result
 
-    def stream(self, frames: Iterable[tuple[np.ndarray, float]]) -> Iterator[Result]:
-        """As calling it with each picture and stamp, but it reads one frame ahead, which keeps a GPU busy."""
-        return (self.track(result) if self.settings.tracks_objects else result for result in self.detect_stream(frames))
+    def stream(self, frames: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
+        """As calling it with each tuple, but a frame that cannot be placed has a `problem`, and nothing is raised."""
+        return (self.finish(result) for result in self.detect_stream(frames))
 
-    def detect_stream(self, frames: Iterable[tuple[np.ndarray, float]]) -> Iterator[Result]:
-        """The first step of `stream`."""
-        rotation = self.settings.rotation_of(self.camera)
-        answers = with_results(frames, lambda frames: self.detector.stream(rotate(bgr, rotation) for bgr, _ in frames))
-        return (_result(bgr, stamp, rotation, *answer) for (bgr, stamp), answer in answers)
+    def detect_stream(self, frames: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
+        """The first step of `stream`. It reads one frame ahead, and detects in that while the last result is in use."""
+        with ThreadPoolExecutor(1, "detector") as network:
+            running = None
+            for frame in frames:
+                previous, running = running, network.submit(self._detect, *frame)
+                if previous:
+                    yield previous.result()
+            if running:
+                yield running.result()
+
+    def finish(self, result: Result, viewpoint: Viewpoint | None = None, listener: Listener | None = None) -> Result:
+        """Tracks if the settings say so. With a viewpoint or a rig, it also locates the tracks and merges them."""
+        listener, viewpoint = listener or Listener(), viewpoint or result.viewpoint
+        locates = viewpoint is not None or self.rig is not None
+        with listener.step("tracking"):
+            if not self._photos and (result.settings.tracks_objects or locates):
+                result = self.track(result)
+            listener.tracked(result)
+        if locates and (self._photos or result.tracks is not None):
+            with listener.step("geolocation"):
+                try:
+                    viewpoint = viewpoint or self._viewpoint(result)
+                    result = self.locate(result, viewpoint)
+                    listener.located(result)
+                    result = self.merge(result, viewpoint)
+                except CannotLocate as problem:
+                    result = replace(result, problem=str(problem))
+        return result
 
     def track(self, result: Result) -> Result:
-        settings, tracker = self.settings, self.tracker
+        settings, tracker = result.settings, self.tracker
         if result.model.class_names != self._class_names:
             self._class_names = result.model.class_names
             self.reset()
@@ -106,20 +175,20 @@ class Pipeline:
         tracker.new_track_score = result.model.threshold if lowest is None else lowest
         tracker.lost_track_seconds, tracker.coast_seconds = settings.lost_track_seconds, settings.coast_seconds
         boxes = result.candidates[result.candidates.confidence >= WEAKEST_SCORE]
-        image = result.bgr if settings.track_with_image else None
-        tracks = tracker.update(boxes, result.stamp, image, size=(result.bgr.shape[1], result.bgr.shape[0]))
+        image, pyramid = result.bgr if settings.track_with_image else None, result.frame.pyramid()
+        tracks = tracker.update(boxes, result.stamp, image, pyramid.size, pyramid)
         return replace(result, tracks=replace(tracks, track_id=tracks.track_id + self._id_offset))
 
     def locate(self, result: Result, viewpoint: Viewpoint) -> Result:
         """Raises `CannotLocate` if the frame as a whole cannot be placed."""
-        boxes = result.detections if self._photos else result.tracks
+        boxes, pyramid = result.detections if self._photos else result.tracks, result.frame.pyramid()
         assert boxes is not None, "a frame is tracked before it is located"
         camera, pose, ground, anchor, _, stamp, on_time, drift = viewpoint
         stamp = result.stamp if stamp is None else stamp
-        camera.check_size(*result.bgr.shape[1::-1])
-        self._locator = self._locator or Locator(result.model.class_names, self.settings.min_depression)
-        targets = self._locator.locate(boxes, stamp, camera, pose, ground, anchor, on_time, result.bgr, drift)
-        return replace(result, targets=targets)
+        camera.check_size(*pyramid.size)
+        self._locator = self._locator or Locator(result.model.class_names, result.settings.min_depression)
+        targets = self._locator.locate(boxes, stamp, camera, pose, ground, anchor, on_time, pyramid, drift)
+        return replace(result, viewpoint=viewpoint, targets=targets)
 
     def merge(self, result: Result, viewpoint: Viewpoint) -> Result:
         """Adds the frame's targets to `objects`. Raises `CannotLocate` if the map has lost its world frame."""
@@ -133,6 +202,21 @@ class Pipeline:
         self.tracker.reset()
         self._locator = None
 
+    def _detect(self, bgr: np.ndarray, stamp: float, viewpoint: Viewpoint | None = None) -> Result:
+        return replace(detect([self], [bgr], [stamp])[0], viewpoint=viewpoint)
+
+    def _viewpoint(self, result: Result) -> Viewpoint:
+        assert self.rig is not None
+        self.rig.vehicle.settings, frame = result.settings, result.frame
+        return self.rig.viewpoint(frame.stamp, frame.frame_id, frame.arrival, frame.pyramid())
+
+    def _result(self, frame: Frame, upright: Detections, model: ModelInfo, stage_ms: dict[str, float]) -> Result:
+        height, width = frame.to_bgr().shape[:2]
+        boxes, stamp = unrotate(upright, self.settings.rotation_of(self.camera), width, height), frame.stamp
+        if frame.arrival is not None:  # simulated time reads zero until it starts
+            stamp = self._missing_stamps.fill(stamp, frame.arrival or frame.received)
+        return Result(frame, stamp, self.settings, model, boxes[boxes.confidence >= model.threshold], boxes, stage_ms)
+
 
 def unique_id_offset() -> int:
     """A random multiple of a million, so that an identity's last six digits count from 1 and can label a picture.
@@ -145,13 +229,16 @@ def unique_id_offset() -> int:
 
 def detect(pipelines: Sequence[Pipeline], pictures: Sequence[np.ndarray], stamps: Sequence[float]) -> list[Result]:
     """The first step, for one frame of each of several pipelines that share a detector. A GPU runs them as a batch."""
-    rotations = [pipeline.settings.rotation_of(pipeline.camera) for pipeline in pipelines]
-    found, model, stage_ms = pipelines[0].detector.detect(list(map(rotate, pictures, rotations)))
-    return [_result(*frame, model, stage_ms) for frame in zip(pictures, stamps, rotations, found, strict=True)]
+    return detect_frames(pipelines, [Frame.of(*pair) for pair in zip(pictures, stamps, strict=True)])
 
 
-def _result(
-    bgr: np.ndarray, stamp: float, rotation: int, upright: Detections, model: ModelInfo, stage_ms: dict[str, float]
-) -> Result:
-    boxes = unrotate(upright, rotation, bgr.shape[1], bgr.shape[0])
-    return Result(bgr, stamp, model, boxes[boxes.confidence >= model.threshold], boxes, stage_ms)
+def detect_frames(pipelines: Sequence[Pipeline], frames: Sequence[Frame]) -> list[Result]:
+    """The same for frames that may not be decoded yet."""
+    detector, pairs = pipelines[0].detector, list(zip(pipelines, frames, strict=True))
+    with detector.lock:  # so that the settings belong to the model
+        pictures = [rotate(frame.to_bgr(), pipeline.settings.rotation_of(pipeline.camera)) for pipeline, frame in pairs]
+        found, model, stage_ms = detector.detect(pictures)
+        return [
+            pipeline._result(frame, boxes, model, stage_ms)
+            for (pipeline, frame), boxes in zip(pairs, found, strict=True)
+        ]

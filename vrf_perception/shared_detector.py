@@ -4,7 +4,7 @@ import gc
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,6 +37,7 @@ class SharedDetector:
         background: `Detector`'s argument of that name.
 
     Attributes:
+        lock: while a thread holds it, no other changes the detector or the settings of its pipelines.
         builds: how many detectors have been taken into use, the first included.
         build_seconds: how long the slowest build so far took.
     """
@@ -51,42 +52,41 @@ class SharedDetector:
             from vrf_perception.inference import Detector as make_detector  # torch takes seconds to import
         self._make_detector: Any = make_detector
         self._background = background
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self.rebuilds, self.rebuilt_at = 0, -math.inf
         self.builds, self.build_seconds = 0, 0.0
         self._adopt(self._build(settings), settings)
 
     def detect(self, frames: Sequence[np.ndarray]) -> tuple[list[Detections], ModelInfo, dict[str, float]]:
         """Each frame's objects, the model that found them, and the detector's `stage_ms`."""
-        with self._lock:
+        with self.lock:
             return self._detector.batch(frames), *self._last_run()
 
-    def stream(self, frames: Iterable[np.ndarray]) -> Iterator[tuple[Detections, ModelInfo, dict[str, float]]]:
-        """The same for one frame after another, by `Detector.stream`. Other threads wait until it has ended."""
-        with self._lock:
-            for found in self._detector.stream(frames):
-                yield found, *self._last_run()
+    def apply(self, settings: Settings, pipelines: Sequence[Any] = ()) -> None:
+        """Takes on new settings, or raises and stays as it was. The old detector answers while a new one is built.
 
-    def apply(self, settings: Settings) -> None:
-        """Takes on new settings, or raises and stays as it was. The old detector answers while a new one is built."""
-        if all(getattr(settings, name) == getattr(self._settings, name) for name in _NEED_A_NEW_DETECTOR):
-            with self._lock:
+        The `pipelines` get them at the same moment, between two frames, so that no frame sees half of a change.
+        """
+        is_same = all(getattr(settings, name) == getattr(self._settings, name) for name in _NEED_A_NEW_DETECTOR)
+        detector = None if is_same else self._build(settings)
+        with self.lock:
+            if detector is None:
                 self._tune(settings)
-            return
-        detector = self._build(settings)
-        with self._lock:
-            self.close()
-            self._adopt(detector, settings)
+            else:
+                self.close()
+                self._adopt(detector, settings)
+            for pipeline in pipelines:
+                pipeline.settings = settings
 
     def rebuild(self) -> None:
         """Frees the old detector first, as the fault may have been a lack of memory."""
-        with self._lock:
+        with self.lock:
             self.close()
             self._adopt(self._build(self._settings), self._settings)
             self.rebuilds, self.rebuilt_at = self.rebuilds + 1, time.monotonic()
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             if self._detector is not None:
                 self._detector.close()
                 self._detector = None

@@ -103,7 +103,7 @@ def test_a_node_does_not_outlive_the_program_that_started_it():
 
 
 def test_inference_that_never_returns_ends_the_process_and_until_then_the_node_can_be_deactivated():
-    shorter = "from vrf_perception.ros.node import worker; worker.MIN_HANG_SECONDS = 4"
+    shorter = "from vrf_perception.live import recovery; recovery.MIN_HANG_SECONDS = 4"
     shorter += "; from vrf_perception.ros import main; main.GRACE_SECONDS = 0.5"
     with running_node({"frame_timeout": 0.1}, command=blob_node.command_with(shorter)) as camera:
         camera.detect(picture(BOX))
@@ -118,12 +118,12 @@ def test_inference_that_never_returns_ends_the_process_and_until_then_the_node_c
 @pytest.mark.parametrize("slow", ["rebuild", "new size"])
 def test_a_build_that_takes_longer_than_any_frame_may_is_no_hang(slow):
     """A frame may take 1 s. A rebuild, which is as slow as the first build, or a new size takes 2 s."""
-    setup = "import time; from vrf_perception.ros.node import worker; worker.MIN_HANG_SECONDS = 1; "
+    setup = "import time; from vrf_perception.live import recovery; recovery.MIN_HANG_SECONDS = 1; "
     if slow == "rebuild":
-        setup += "worker.FIRST_FRAME_FACTOR = 1; build = blob_node.BlobDetector.__init__; "
+        setup += "recovery.FIRST_FRAME_FACTOR = 1; build = blob_node.BlobDetector.__init__; "
         setup += "blob_node.BlobDetector.__init__ = lambda *a, **k: time.sleep(2) or build(*a, **k)"
     else:
-        setup += "worker.FIRST_FRAME_FACTOR = 60; blob_node.SLOW_SECONDS = 2"
+        setup += "recovery.FIRST_FRAME_FACTOR = 60; blob_node.SLOW_SECONDS = 2"
     with running_node({"frame_timeout": 0.1}, command=blob_node.command_with(setup)) as camera:
         camera.detect(picture(BOX))
         camera.detect(picture(order=FAULT) if slow == "rebuild" else picture(size=(80, 60), order=blob_node.SLOW))

@@ -119,7 +119,7 @@ class Bag:
             elif coded := packets.coded(message, stamp_of(data), label):
                 for frame in coded.decoder.decode(coded.packet, coded.time):
                     if (own := packets.label_of(frame)) is not None:
-                        yield Picture(own, frame_id, converter.deferred(frame))
+                        yield Picture(own, frame_id, converter.deferred(frame, 0.0).to_bgr)
 
     def decoded_frames(self, topic: str) -> Iterator[Picture]:
         """Labelled with the seconds and the stamp that `frames` gives."""

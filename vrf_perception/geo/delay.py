@@ -22,7 +22,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from vrf_perception.geo.camera import Camera
 from vrf_perception.geo.pose import CannotLocate, Pose
-from vrf_perception.media.image_motion import ImageMotion
+from vrf_perception.media.pyramid import Pyramid
 
 OFFSETS = np.arange(-250, 51) / 100  # s, the candidates: from the slowest radio link to a stamp that is too early
 STREAM_DELAY = 0.3  # s, the median for a stream: a wired camera has a third of it, and a gimbal's radio three times
@@ -115,28 +115,29 @@ class Delay:
         self._follows_heading = follows_heading
         self._chances = _OF_A_STREAM if stream else (OFFSETS == 0).astype(float)
         self.offset, self.changes = float(self._chances @ OFFSETS), 0
-        self._path, self._motion = PosePath(), ImageMotion()
+        self._path = PosePath()
+        self._picture: Pyramid | None = None  # the latest that was compared
         self._steps: list[_Step] = []
-        self._previous = -math.inf  # the stamp of the picture that `_motion` holds
+        self._previous = -math.inf  # its stamp
 
     @property
     def std(self) -> float:
         """The root mean square error of `offset`, in seconds."""
         return math.sqrt(self._chances @ (OFFSETS - self.offset) ** 2)
 
-    def observe(self, stamp: float, pose_at: Callable[[float], Pose], bgr: np.ndarray | None, camera: Camera) -> None:
-        """Takes each frame. `bgr` is None if its stamp is in doubt."""
-        if bgr is None and self.std < NEGLIGIBLE:
+    def observe(self, stamp: float, pose_at: Callable[[float], Pose], picture: Pyramid | None, camera: Camera) -> None:
+        """Takes each frame. `picture` is None if its stamp is in doubt."""
+        if picture is None and self.std < NEGLIGIBLE:
             return
         self._path.extend(stamp, pose_at)
         seconds = stamp - self._previous
-        if bgr is None or bgr.shape[1::-1] != (camera.width, camera.height) or 0 <= seconds < LEAST_STEP:
+        if picture is None or picture.size != (camera.width, camera.height) or 0 <= seconds < LEAST_STEP:
             return
         if not 0 < seconds < LONGEST_STEP:
-            self._steps, self._motion = [], ImageMotion()
-        start, self._previous = self._previous, stamp
-        if (flow := self._motion.measure(bgr)) is not None:
-            self._add_step(start, stamp, camera, flow[0], flow[0] + flow[1])
+            self._steps, self._picture = [], None
+        if (flow := picture.motion_since(self._picture)) is not None:
+            self._add_step(self._previous, stamp, camera, flow.starts, flow.ends)
+        self._previous, self._picture = stamp, picture
         ready = [step for step in self._steps if step.end + OFFSETS[-1] < stamp - PATH_STEP]
         if len(ready) >= LEAST_STEPS and ready[-1].end - ready[0].start >= WINDOW:
             del self._steps[: len(ready)]
@@ -160,7 +161,7 @@ class Delay:
         return marked.widened(now.T * self._chances[known[0]] @ now), drift
 
     def _add_step(self, start: float, end: float, camera: Camera, *corners: np.ndarray) -> None:
-        before, after = (camera.rays(np.column_stack([each.real, each.imag]) + 0.5) for each in corners)
+        before, after = (camera.rays(np.column_stack([each.real, each.imag])) for each in corners)
         usable = np.isfinite(before + after).all(1)
         if usable.mean() > 0.5:
             before, after = before[usable], after[usable]

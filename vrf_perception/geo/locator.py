@@ -19,6 +19,7 @@ from vrf_perception.geo.history import MAX_DISTANCE
 from vrf_perception.geo.parallax import Parallax
 from vrf_perception.geo.pose import CannotLocate, Pose, cross_matrix
 from vrf_perception.geo.velocity import Sightings, VelocityFilter
+from vrf_perception.media.pyramid import Pyramid
 from vrf_perception.settings import ROWS
 
 # In metres. A box's centre is half-way up its object: ignoring that puts a car seen at 45° 0.75 m too far.
@@ -81,7 +82,7 @@ class Locator:
         ground: Ground,
         anchor: Anchor | None = None,
         on_time: bool = True,
-        bgr: np.ndarray | None = None,
+        bgr: np.ndarray | Pyramid | None = None,
         drift: np.ndarray | None = None,
     ) -> Targets:
         """Takes the parts of a `Viewpoint`. Objects too near the horizon are left out; velocities need `track_id`.
@@ -97,7 +98,7 @@ class Locator:
         self._parallax.follow(pose)
         if ground.assumed:
             if bgr is not None and named and on_time:
-                self._parallax.observe(bgr, xyxy, stamp, camera, pose, ground)
+                self._parallax.observe(Pyramid.of(bgr), xyxy, stamp, camera, pose, ground)
             ground = self._parallax.level(ground)
         if ground.terrain is None and not pose.position[2] > ground.height:
             raise CannotLocate(f"the camera (z = {pose.position[2]:.1f}) is not above the ground ({ground.height:.1f})")

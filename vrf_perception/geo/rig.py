@@ -15,6 +15,7 @@ from vrf_perception.geo.ground import Ground
 from vrf_perception.geo.history import PoseHistory
 from vrf_perception.geo.pose import CannotLocate, Pose
 from vrf_perception.geo.vehicle import Vehicle
+from vrf_perception.media.pyramid import Pyramid
 from vrf_perception.settings import MOUNT_REFERENCES, choose, per_camera
 from vrf_perception.stamps import JUMP_SECONDS, StampLag, Step
 
@@ -85,7 +86,7 @@ class CameraRig:
             self._attitudes.add_pose(stamp, (0, 0, 0), xyzw)
 
     def viewpoint(
-        self, stamp: float, frame_id: str = "", arrival: float | None = None, bgr: np.ndarray | None = None
+        self, stamp: float, frame_id: str = "", arrival: float | None = None, bgr: np.ndarray | Pyramid | None = None
     ) -> Viewpoint:
         """Call it once for each frame, in order. Raises `CannotLocate` if an input is missing, stale or unusable.
 
@@ -94,15 +95,17 @@ class CameraRig:
             bgr: the frame, whose motion shows how late the stamps are. A camera that is known only by its field of view
                 needs it for its size.
         """
-        camera, vehicle = self.calibration, self.vehicle
+        camera, vehicle, picture = self.calibration, self.vehicle, None if bgr is None else Pyramid.of(bgr)
+        if camera is None:
+            raise CannotLocate("no CameraInfo has arrived")
         with vehicle.lock:
             stated, stamp_std = self._exposure_time(stamp, arrival)
         if isinstance(camera, float):
-            assert bgr is not None, "a field of view needs the frame's size"
-            camera = Camera.from_fov(camera, *bgr.shape[1::-1])
+            assert picture is not None, "a field of view needs the frame's size"
+            camera = Camera.from_fov(camera, *picture.size)
         elif not isinstance(camera, Camera):
             camera = Camera.from_camera_info(camera, self._rectified)
-        timed = bgr if stamp_std == (0 if stamp else ARRIVAL_STD) else None
+        timed = picture if stamp_std == (0 if stamp else ARRIVAL_STD) else None
         self.delay.observe(stated, lambda stamp: self._pose(stamp, frame_id), timed, camera)
         with vehicle.lock:
             stamp = stated + self.delay.offset

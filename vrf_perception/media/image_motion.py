@@ -1,43 +1,66 @@
-"""Measures how the ground moved between two pictures, by optical flow."""
+"""Measures how the ground moved between two pictures, by optical flow. Points are complex numbers, x + iy."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-WIDTH = 320  # pixels; pictures are reduced to about this long side, which keeps the cost near 1 ms
-CORNERS = 120  # followed by Lucas-Kanade flow; enough for most to lie on the ground
-FLOW_NOISE = 0.3  # pixels of the reduced picture: the standard deviation of a corner's shift
-LEAST_AGREEING = 15  # corners that must fit one homography, well above the four that always do
+CORNERS = 64  # followed by Lucas-Kanade flow; enough for most to lie on the ground
+SPACING = 1 / 16  # of the picture's long side, between corners, so that they spread over it
+WINDOW, SEARCH_LEVELS = 8, 4  # pixels, and coarser levels; they reach a pan of about a fifth of the frame
+FLOW_NOISE = 0.15  # pixels of the reduced picture: the standard deviation of a corner's shift
+TOLERANCE = 1.0  # pixels of the reduced picture by which a corner may miss the homography
+LEAST_AGREEING = 12  # corners that must fit one homography, well above the four that always do
+LEAST_SIDE = 16  # pixels; a narrower picture shows no motion
+CONVERGED = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.05)  # iterations, or a step in pixels
 
 
-class ImageMotion:
-    """Compares each picture with the one before."""
+class Motion(NamedTuple):
+    """The ground's motion from one frame to a later one, in the frames' own pixels, counted from the corner.
 
-    def __init__(self) -> None:
-        self._previous: np.ndarray | None = None
+    Attributes:
+        starts: the corners that it was measured at, in the earlier frame.
+        variance: of one corner's shift, along each axis.
+    """
 
-    def measure(self, bgr: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, float] | None:
-        """Points of the previous picture, their shifts (both complex) and a shift's variance; None if unknown."""
-        previous, self._previous = self._previous, None
-        if bgr is None:
-            return None
-        step = max(max(bgr.shape[:2]) // (2 * WIDTH), 1)
-        if min(bgr.shape[:2]) < 32 * step:
-            return None
-        sampled = cv2.resize(bgr, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_NEAREST)
-        self._previous = grey = cv2.pyrDown(sampled if bgr.ndim == 2 else cv2.cvtColor(sampled, cv2.COLOR_BGR2GRAY))
-        if previous is None:
-            return None
-        if previous.shape != grey.shape:
-            previous = cv2.resize(previous, grey.shape[::-1], interpolation=cv2.INTER_AREA)
-        before = cv2.goodFeaturesToTrack(previous, CORNERS, qualityLevel=0.01, minDistance=max(grey.shape) / 25)
-        if before is None:
-            return None
-        after, found, _ = cv2.calcOpticalFlowPyrLK(previous, grey, before, before.copy(), winSize=(13, 13), maxLevel=4)
-        before, after = before[found == 1], after[found == 1]
-        if len(before) < LEAST_AGREEING:
-            return None
-        _, agreeing = cv2.findHomography(before, after, cv2.RANSAC, 1.0, maxIters=200)
-        if agreeing is None or agreeing.sum() < max(LEAST_AGREEING, len(before) / 3):
-            return None
-        start, end = (points[agreeing.ravel() == 1] @ np.array([1, 1j]) * 2 * step for points in (before, after))
-        return start, end - start, (FLOW_NOISE * 2 * step) ** 2
+    homography: np.ndarray
+    starts: np.ndarray
+    variance: float
+
+    @property
+    def ends(self) -> np.ndarray:
+        return (
+            cv2.perspectiveTransform(self.starts.view(float).reshape(1, -1, 2), self.homography).view(complex).ravel()
+        )
+
+    def then(self, later: Motion) -> Motion:
+        return Motion(later.homography @ self.homography, self.starts, self.variance + later.variance)
+
+
+def measure_motion(before: np.ndarray, after: np.ndarray, scale: int) -> Motion | None:
+    """The homography that most corners agree on, or None. The pictures are frames in grey, shrunk `scale` times."""
+    if min(after.shape) < LEAST_SIDE:
+        return None
+    if before.shape != after.shape:
+        before = cv2.resize(before, after.shape[::-1], interpolation=cv2.INTER_AREA)
+    # Finding corners costs more than following them, and a window holds one even if it is a pixel off.
+    halved = cv2.resize(before, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    corners = cv2.goodFeaturesToTrack(halved, CORNERS, qualityLevel=0.01, minDistance=SPACING * max(halved.shape))
+    if corners is None:
+        return None
+    starts = 2 * corners + 0.5
+    ends, found, _ = cv2.calcOpticalFlowPyrLK(
+        before, after, starts, starts.copy(), winSize=(WINDOW, WINDOW), maxLevel=SEARCH_LEVELS, criteria=CONVERGED
+    )
+    found = found.ravel() == 1
+    starts, ends = (starts[found] + 0.5) * scale, (ends[found] + 0.5) * scale
+    if len(starts) < LEAST_AGREEING:
+        return None
+    homography, agreeing = cv2.findHomography(starts, ends, cv2.USAC_FAST, TOLERANCE * scale, maxIters=200)
+    if homography is None or np.count_nonzero(agreeing) < max(LEAST_AGREEING, len(starts) / 3):
+        return None
+    return Motion(
+        homography, starts[agreeing.ravel() == 1].astype(float).view(complex).ravel(), (FLOW_NOISE * scale) ** 2
+    )

@@ -11,8 +11,10 @@ from vrf_perception.errors import DataError
 from vrf_perception.media.decoding import CheckedDecoder
 from vrf_perception.media.encodings import MAX_PIXELS
 from vrf_perception.media.h264 import FrameNumbers
+from vrf_perception.threads import supervised
 
 MAX_LAG_SECONDS = 1.0  # of packets that wait for the decoder: longer than a burst after a radio's dropout takes it
+MAX_WAITING = 1000  # packets, which bounds the memory while the decoder is stalled
 LOST = "video packets were lost or damaged"
 TOO_SLOW = "the video arrives faster than this CPU decodes it: lower its size or rate, or decode in hardware"
 
@@ -85,6 +87,8 @@ class Coded(NamedTuple):
 class DecodingThread:
     """Decodes every packet, so that receiving waits neither for the decoder nor for the user of its pictures.
 
+    If decoding raises, that packet counts as lost, and pictures resume at the next key frame.
+
     Args:
         on_frame: gets each whole PyAV frame, and the packet that completed it.
         on_lost: gets a number of frames that are lost, and the cause.
@@ -93,13 +97,15 @@ class DecodingThread:
     def __init__(self, on_frame: Callable[[Any, Coded], None], on_lost: Callable[[int, str], None]) -> None:
         self._on_frame, self._on_lost = on_frame, on_lost
         self._changed = threading.Condition()
-        self._waiting: deque[tuple[float, Coded]] = deque()
+        self._waiting: deque[tuple[float, Coded]] = deque(maxlen=MAX_WAITING)
+        self._overflowed = 0  # packets that the queue has dropped since the last was taken
+        self._fault = ""  # of the last packet, until the decoder has been told
         self._stopping = False
-        self._thread = threading.Thread(target=self._run, name="video decoder", daemon=True)
-        self._thread.start()
+        self._thread = supervised("video decoder", self._run, self._on_fault)
 
     def submit(self, coded: Coded) -> None:
         with self._changed:
+            self._overflowed += len(self._waiting) == MAX_WAITING
             self._waiting.append((time.monotonic(), coded))
             self._changed.notify()
 
@@ -117,14 +123,20 @@ class DecodingThread:
                 if self._stopping:
                     return
                 submitted, coded = self._waiting.popleft()
-                skipped = 0
+                skipped, self._overflowed = self._overflowed, 0
                 if self._waiting and time.monotonic() - submitted > MAX_LAG_SECONDS:
-                    skipped, coded = len(self._waiting), self._waiting.pop()[1]
+                    skipped, coded = skipped + len(self._waiting), self._waiting.pop()[1]
                     self._waiting.clear()
             self._decode(coded, skipped)
 
+    def _on_fault(self, fault: str) -> None:
+        self._fault = fault
+        self._on_lost(1, fault)
+
     def _decode(self, coded: Coded, skipped: int) -> None:
-        decoder = coded.decoder
+        decoder, fault, self._fault = coded.decoder, self._fault, ""
+        if fault:
+            decoder.lose(fault)
         if skipped:
             decoder.lose(TOO_SLOW)
             self._on_lost(skipped, TOO_SLOW)

@@ -14,6 +14,7 @@ import numpy as np
 
 from vrf_perception.errors import DataError
 from vrf_perception.media.contrast import AutoContrast
+from vrf_perception.media.frame import Frame
 from vrf_perception.media.images import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES, list_images, read_image
 from vrf_perception.media.streams import NewestFrames
 from vrf_perception.media.video import DEFAULT_FPS, VideoReader
@@ -43,13 +44,14 @@ class FrameSource:
     Attributes:
         count: how many frames there are; for a video, what its container claims, or None.
         images: the files, unless it is a video.
+        newest: a live source's frames, not yet converted.
     """
 
     def __init__(self, path: str | os.PathLike[str], on_error: Callable[[DataError], None] | None = None) -> None:
         self.path, self._on_error = Path(path).expanduser(), on_error or _raise
         self.is_live = self.is_video = isinstance(path, str) and is_live(path)
         if self.is_live:
-            self.path, self._newest = Path("stream"), NewestFrames(os.fspath(path))
+            self.path, self.newest = Path("stream"), NewestFrames(os.fspath(path))
             self.fps, self.count = DEFAULT_FPS, None
         elif not self.path.exists():
             raise DataError(f"{redact(os.fspath(path))} does not exist")
@@ -63,13 +65,17 @@ class FrameSource:
 
     def __iter__(self) -> Iterator[SourceFrame]:
         if self.is_live:
-            return (SourceFrame(self._newest.name, *numbered) for numbered in self._newest)
+            return map(self.named, self.newest)
         return read_ahead(self._video_frames() if self.is_video else self._image_frames())
+
+    def named(self, frame: Frame) -> SourceFrame:
+        """One of `newest`, converted."""
+        return SourceFrame(self.newest.name, frame.number, frame.to_bgr(), frame.stamp)
 
     def stop(self) -> None:
         """Ends a live source's frames. A signal handler or another thread may call it."""
         if self.is_live:
-            self._newest.is_stopped = True
+            self.newest.is_stopped = True
 
     def _folder_images(self) -> list[Path]:
         images = list_images(self.path, self._on_error)

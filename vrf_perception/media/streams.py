@@ -5,17 +5,17 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.media import gstreamer
 from vrf_perception.media.connections import connect
 from vrf_perception.media.ffmpeg import require_av
+from vrf_perception.media.frame import Frame
 from vrf_perception.media.packets import LOST, Coded, DecodingThread, PacketDecoder
 from vrf_perception.media.video import BgrConverter
 from vrf_perception.settings.sources import HIDDEN, kind_of, redact
+from vrf_perception.threads import supervised
 
 log = logging.getLogger("vrf_perception")
 
@@ -34,11 +34,6 @@ _HINTS = {  # by PyAV's class of error
 }
 
 
-class StreamFrame(NamedTuple):
-    stamp: Any  # what the stream's clock read when the frame arrived
-    to_bgr: Callable[[], np.ndarray]  # converts on first use
-
-
 def check_readable(source: str) -> None:
     """Raises `ConfigError` if the library that reads this kind of source is missing, or the source is redacted."""
     if HIDDEN in source and redact(source) == source:
@@ -54,7 +49,7 @@ class Stream:
 
     Args:
         on_lost: gets a number of frames that are lost, and the cause.
-        clock: stamps each frame as it arrives, before it is decoded.
+        clock: stamps each frame in seconds as it arrives, before it is decoded.
         repeat: whether a recording starts again at its end.
 
     Attributes:
@@ -66,9 +61,9 @@ class Stream:
     def __init__(
         self,
         source: str,
-        on_frame: Callable[[StreamFrame], None],
+        on_frame: Callable[[Frame], None],
         on_lost: Callable[[int, str], None],
-        clock: Callable[[], Any] = time.monotonic,
+        clock: Callable[[], float] = time.monotonic,
         repeat: bool = True,
     ) -> None:
         check_readable(source)
@@ -82,8 +77,7 @@ class Stream:
         self._stopping = threading.Event()
         self._delivering = threading.Lock()
         self._decoding = DecodingThread(self._on_decoded, on_lost)
-        self._thread = threading.Thread(target=self._run, name="stream", daemon=True)
-        self._thread.start()
+        self._thread = supervised("stream", self._run)
 
     @property
     def has_ended(self) -> bool:
@@ -119,7 +113,7 @@ class Stream:
             if self._stopping.is_set():
                 break
             self.problem = ""
-            self._deliver(StreamFrame(self._clock(), bgr.view), f"{bgr.shape[1]}x{bgr.shape[0]}")
+            self._deliver(Frame.of(bgr, self._clock()), f"{bgr.shape[1]}x{bgr.shape[0]}")
         return False
 
     def _on_pipeline_loss(self) -> None:
@@ -145,10 +139,10 @@ class Stream:
         """Where B-frames reorder pictures, the stamp of the completing packet keeps stamps in order."""
         self._decoded_at = time.monotonic()
         if coded.stamp is not None:
-            to_bgr = self._converter.deferred(frame)
-            self._deliver(StreamFrame(coded.stamp, to_bgr), f"{coded.decoder.codec} {frame.width}x{frame.height}")
+            description = f"{coded.decoder.codec} {frame.width}x{frame.height}"
+            self._deliver(self._converter.deferred(frame, coded.stamp), description)
 
-    def _deliver(self, frame: StreamFrame, description: str) -> None:
+    def _deliver(self, frame: Frame, description: str) -> None:
         with self._delivering:
             if not self._stopping.is_set():
                 self.format = description
@@ -157,7 +151,7 @@ class Stream:
 
 
 class NewestFrames:
-    """Iterates over the index, picture and seconds since the first of a stream's frames, skipping to the newest.
+    """Iterates over a stream's frames, skipping to the newest. Their numbers and stamps count from the first.
 
     It logs losses and lost connections, and raises `DataError` only if there is no first frame.
     """
@@ -165,19 +159,20 @@ class NewestFrames:
     def __init__(self, source: str) -> None:
         check_readable(source)
         self.name, self.is_stopped, self._source = redact(source), False, source
-        self._newest: deque[tuple[int, StreamFrame]] = deque(maxlen=1)
+        self._newest: deque[Frame] = deque(maxlen=1)
         self._arrived = threading.Event()
         self._count, self._loss = 0, ""
 
-    def __iter__(self) -> Iterator[tuple[int, np.ndarray, float]]:
+    def __iter__(self) -> Iterator[Frame]:
         stream = Stream(self._source, self._on_frame, self._on_lost, repeat=False)
         first, deadline, reported = None, time.monotonic() + FIRST_FRAME_SECONDS, ""
         try:
             while not self.is_stopped and (self._newest or not stream.has_ended):
                 if self._newest:
-                    index, frame = self._newest.pop()
+                    frame = self._newest.pop()
                     first, reported = frame.stamp if first is None else first, ""
-                    yield index, frame.to_bgr(), frame.stamp - first
+                    frame.stamp -= first
+                    yield frame
                 elif first is None and time.monotonic() > deadline:
                     break
                 else:
@@ -190,8 +185,9 @@ class NewestFrames:
         if first is None and not self.is_stopped:
             raise DataError(f"no frames from {self.name}: {stream.explain_silence()}")
 
-    def _on_frame(self, frame: StreamFrame) -> None:
-        self._newest.append((self._count, frame))
+    def _on_frame(self, frame: Frame) -> None:
+        frame.number = self._count
+        self._newest.append(frame)
         self._count, self._loss = self._count + 1, ""
         self._arrived.set()
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from vrf_perception.files import replacing
 from vrf_perception.media.contrast import AutoContrast
 from vrf_perception.media.decoding import CheckedDecoder
 from vrf_perception.media.ffmpeg import captured_log, open_input, require_av
+from vrf_perception.media.frame import Frame
 
 DEFAULT_FPS = 30.0  # for images, and for a video that states no rate
 MAX_FPS = 1000  # a higher stated rate is the container's clock, not the camera's
@@ -89,15 +89,14 @@ class BgrConverter:
         self._reformatter: Any = None
         self._converting = threading.Lock()
 
-    def deferred(self, frame: Any) -> Callable[[], np.ndarray]:
-        """A function that converts the frame when it is first called, from any thread."""
+    def deferred(self, frame: Any, stamp: float, label: Any = None) -> Frame:
+        """A frame that becomes BGR only if a thread asks for that. Its grey picture is the decoder's own."""
 
-        @functools.cache
         def to_bgr() -> np.ndarray:
             with self._converting:
                 return self.upright(frame)
 
-        return to_bgr
+        return Frame(stamp, to_bgr, _luma(frame), label)
 
     def upright(self, frame: Any) -> np.ndarray:
         """The frame as 8-bit BGR, turned by its rotation metadata."""
@@ -112,6 +111,14 @@ class BgrConverter:
             raise DataError(f"a frame in {frame.format.name} cannot be converted: {error.strerror}") from None
         bgr = cv2.cvtColor(self._contrast.to_8_bits(pixels), cv2.COLOR_GRAY2BGR) if is_deep_grey else pixels
         return np.ascontiguousarray(np.rot90(bgr, round(frame.rotation / 90)))
+
+
+def _luma(frame: Any) -> np.ndarray | None:
+    """A view of the frame's first plane, if that is its upright picture in 8-bit grey."""
+    if frame.rotation or not re.fullmatch(r"yuvj?4\d\dp|nv12", frame.format.name):
+        return None
+    plane = frame.planes[0]
+    return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
 
 
 class _Decoding:

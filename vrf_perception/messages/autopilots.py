@@ -1,8 +1,10 @@
 """What each autopilot's messages mean for a `Vehicle` and its `CameraRig`s. They may come from rclpy or from a bag."""
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+import posixpath
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -18,11 +20,30 @@ POSE_FRAME_NED = 1  # PX4's only frame whose heading is from true north
 OTHER_CLOCK_SECONDS = 3600.0  # stamps that are farther than this from the node's time count from another epoch
 
 
+class Feed(NamedTuple):
+    """One topic of telemetry.
+
+    Attributes:
+        read: takes a message, and when it arrived.
+        is_required: whether no frame can be placed until the topic has been heard.
+    """
+
+    topic: str
+    types: Sequence[str]
+    read: Callable[[Any, float], None]
+    is_required: bool
+
+
+def _feed(topic: str | None, types: Sequence[str], read: Callable[..., None], into: Any, required: bool) -> list[Feed]:
+    """A list of one feed, or of none if there is no topic."""
+    return [Feed(topic, types, functools.partial(read, into), required)] if topic else []
+
+
 class Autopilot:
     """ROS's standard messages, as MAVROS, Aerostack2 and most estimators publish them.
 
     Attributes:
-        rigs: the vehicle's cameras, which their owner adds.
+        rigs: the cameras that `camera_feeds` has been asked for.
     """
 
     pose_types: Sequence[str] = telemetry.POSE_TYPES
@@ -31,6 +52,26 @@ class Autopilot:
 
     def __init__(self) -> None:
         self.rigs: list[CameraRig] = []
+
+    def vehicle_feeds(self, vehicle: Vehicle) -> list[Feed]:
+        """What the vehicle is fed from, by its settings. The node subscribes to these, and a survey reads them."""
+        settings = vehicle.settings
+        feeds = _feed(settings.pose_topic, self.pose_types, self.read_pose, vehicle, True)
+        feeds += _feed(settings.range_topic, telemetry.RANGE_TYPES, telemetry.read_range, vehicle, True)
+        feeds += _feed(settings.attitude_topic, telemetry.ATTITUDE_TYPES, telemetry.read_attitude, vehicle, False)
+        feeds += _feed(settings.fix_topic, self.fix_types, self.read_fix, vehicle, False)
+        if settings.world_frame or not (settings.pose_topic and (settings.camera_mount or settings.gimbal_topic)):
+            for topic, static in (("/tf", False), ("/tf_static", True)):
+                read = functools.partial(telemetry.read_transforms, static=static)
+                feeds += _feed(topic, telemetry.TF_TYPES, read, vehicle, False)
+        return feeds
+
+    def camera_feeds(self, rig: CameraRig, info_topic: str | None) -> list[Feed]:
+        """The same for one camera. `info_topic` is left alone if the rig has a calibration already."""
+        self.rigs.append(rig)
+        info_topic = info_topic if rig.calibration is None else None
+        feeds = _feed(info_topic, telemetry.INFO_TYPES, telemetry.read_camera_info, rig, True)
+        return feeds + _feed(rig.vehicle.settings.gimbal_topic, self.gimbal_types, self.read_gimbal, rig, True)
 
     def read_pose(self, vehicle: Vehicle, message: Any, arrival: float) -> None:
         telemetry.read_pose(vehicle, message, arrival)
@@ -69,13 +110,19 @@ class Px4(Autopilot):
     fix_types = ("px4_msgs/msg/VehicleGlobalPosition",)
     gimbal_types = (*Autopilot.gimbal_types, "px4_msgs/msg/GimbalDeviceAttitudeStatus")
     range_types = ("px4_msgs/msg/VehicleLocalPosition",)
-    range_name = "vehicle_local_position"  # of the topic beside the pose's
 
     def __init__(self) -> None:
         super().__init__()
         self._clock = ClockOffset()
         self._resets: int | None = None
         self._cos_tilt, self._north_is_true = 1.0, True
+
+    def vehicle_feeds(self, vehicle: Vehicle) -> list[Feed]:
+        feeds, settings = super().vehicle_feeds(vehicle), vehicle.settings
+        if settings.pose_topic and not settings.range_topic:
+            beside_pose = posixpath.join(posixpath.dirname(settings.pose_topic), "vehicle_local_position")
+            feeds += _feed(beside_pose, self.range_types, self.read_range, vehicle, False)
+        return feeds
 
     def read_pose(self, vehicle: Vehicle, message: Any, arrival: float) -> None:
         self._clock.observe(_seconds(message), arrival)

@@ -13,6 +13,10 @@ from vrf_perception.geo import CameraRig, Vehicle
 
 POSE_TYPES = ("nav_msgs/msg/Odometry", "geometry_msgs/msg/PoseStamped", "geometry_msgs/msg/PoseWithCovarianceStamped")
 GIMBAL_TYPES = ("geometry_msgs/msg/QuaternionStamped", "mavros_msgs/msg/GimbalDeviceAttitudeStatus")
+RANGE_TYPES = ("sensor_msgs/msg/Range",)
+ATTITUDE_TYPES = ("sensor_msgs/msg/Imu",)
+INFO_TYPES = ("sensor_msgs/msg/CameraInfo",)
+TF_TYPES = ("tf2_msgs/msg/TFMessage",)
 TRANSPORTS = ("compressed", "ffmpeg", "foxglove")  # image_transport's topics below an image's, in order of preference
 
 

@@ -15,12 +15,16 @@ from typing import Any
 
 from vrf_perception.errors import ConfigError
 from vrf_perception.ros import transport
+from vrf_perception.threads import supervised
 
 EXIT_FAULT = 1
 EXIT_BAD_CONFIGURATION = 2  # the launch file does not respawn after this
 EXIT_WITH_PARENT = "VRF_EXIT_WITH_STDIN"
 GRACE_SECONDS = 4.0  # launch follows SIGINT with SIGTERM after five
 WATCH_SECONDS = 0.5  # between the watchdog's looks at the node
+GIL_SECONDS = (
+    0.0002  # for which a thread waits for the GIL; with the usual 5 ms, the network would wait for the tracker
+)
 FROZEN_SECONDS = 60.0  # for which no Python thread may run; loading a model holds the GIL for a few seconds at most
 
 
@@ -68,6 +72,7 @@ def main(**node_options: Any) -> int:
     transport.prepare_process()
     # OpenCV's workers spin between short calls, which doubles the CPU time that live_tracks takes.
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+    sys.setswitchinterval(GIL_SECONDS)
 
     try:
         import rclpy
@@ -112,8 +117,8 @@ def _refuse(problem: str) -> int:
 def _run(node: Any, stop: _Exit) -> None:
     from rclpy.lifecycle import TransitionCallbackReturn
 
+    from vrf_perception.ros.node.executor import DetectorExecutor
     from vrf_perception.ros.node.lease import ParameterLease
-    from vrf_perception.ros.node.lifecycle import DetectorExecutor
 
     library_log = logging.getLogger("vrf_perception")
     library_log.addHandler(_RosLogHandler(node.get_logger()))
@@ -127,16 +132,16 @@ def _run(node: Any, stop: _Exit) -> None:
             return
     gc.collect()  # now, or the full collection that torch's import has made due would hold up a frame
 
-    ParameterLease(node)
+    ParameterLease(node, node.changes)
     executor = DetectorExecutor()
     executor.add_node(node)
-    threading.Thread(target=_watch, args=(node, stop), name="watchdog", daemon=True).start()
+    supervised("watchdog", lambda: _watch(node, stop))
     while stop.code is None:
         executor.spin_once()  # the node's timers end each wait
 
 
 def _watch(node: Any, stop: _Exit) -> None:
-    """The watchdog has a thread of its own, since the executor may be waiting for a worker that has hung."""
+    """The watchdog has a thread of its own, since the executor may be waiting for a thread that has hung."""
     while stop.code is None and not (fault := node.fault):
         # A library that hangs while holding the GIL stops this thread too. faulthandler's timer then exits with 1.
         faulthandler.dump_traceback_later(FROZEN_SECONDS, exit=True)

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,12 +12,13 @@ import numpy as np
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from vrf_perception.media.encodings import FrameDecoder
-from vrf_perception.messages.telemetry import TRANSPORTS
+from vrf_perception.media.frame import Frame
+from vrf_perception.messages.telemetry import TRANSPORTS, seconds
 from vrf_perception.messages.video import VIDEO_TYPES, is_video
 from vrf_perception.ros.messages import IMAGE_TYPES, nanoseconds
 from vrf_perception.ros.topics import Topics
 from vrf_perception.ros.transport import SilentLosses, cure_for_loss
-from vrf_perception.ros.video_topics import VideoFrame, VideoTopic, header_of
+from vrf_perception.ros.video_topics import VideoTopic, header_of
 
 SENSOR_QUEUE = 100  # messages; a second of the fastest pose stream, in case the executor is held up
 SUFFIXES = ("", *(f"/{transport}" for transport in TRANSPORTS))
@@ -43,7 +45,7 @@ class Subscriber:
     """
 
     def __init__(self, topics: Topics, topic: str, types: Sequence[str], callback: Callable[[Any], None]) -> None:
-        self._topics, self._types, self._callback = topics, types, callback
+        self._topics, self.types, self._callback = topics, types, callback
         self.topic, self.heard = topics.resolve(topic), False
         self.offers: dict[Offer, Any] = {}
         self._publishers: dict[bytes, Offer] = {}  # oldest first
@@ -80,13 +82,13 @@ class Subscriber:
         if self._publishers:
             return self._missing_package or f"no message has arrived on {self.topic}"
         if others := self._topics.node.get_publishers_info_by_topic(self.topic):
-            return f"{self.topic} carries {others[0].topic_type}, not {' or '.join(self._types)}"
+            return f"{self.topic} carries {others[0].topic_type}, not {' or '.join(self.types)}"
         return f"nothing publishes {self.topic}"
 
     def _listed(self, suffix: str = "") -> dict[bytes, Offer]:
         offers, topic = {}, self.topic + suffix
         for info in self._topics.node.get_publishers_info_by_topic(topic):
-            if info.topic_type in self._types:
+            if info.topic_type in self.types:
                 reliable = info.qos_profile.reliability == ReliabilityPolicy.RELIABLE
                 latched = reliable and info.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL
                 offers[bytes(info.endpoint_gid)] = self._suit(Offer(topic, info.topic_type, reliable, latched))
@@ -97,18 +99,20 @@ class Subscriber:
         return offer._replace(reliable=offer.latched)
 
     def _without_publishers(self) -> list[Offer]:
-        return [Offer(self.topic, self._types[0])] if len(self._types) == 1 else list(self.offers)
+        return [Offer(self.topic, self.types[0])] if len(self.types) == 1 else list(self.offers)
 
     def _subscribe(self, offer: Offer, message_type: type) -> Any:
         def on_message(message: Any) -> None:
             self._callback(message)
-            self.heard = True  # only now, since the worker thread may look at any moment
+            self.heard = True  # only now, since another thread may look at any moment
 
         return self._topics.subscription(message_type, offer.topic, on_message, _qos(offer, SENSOR_QUEUE))
 
 
 class ImageSubscriber(Subscriber):
     """Calls `callback` with each frame of `topic` or, while that has no publisher, of one with a suffix.
+
+    A frame's `label` is its header.
 
     `on_lost` is called with the number of best-effort frames that have gone missing, and `on_appear` when a topic
     without a publisher gets one. `on_video_lost` gets a number of H.264 or H.265 frames that have no whole picture, and
@@ -119,13 +123,14 @@ class ImageSubscriber(Subscriber):
         self,
         topics: Topics,
         topic: str,
-        callback: Callable[[Any], None],
+        callback: Callable[[Frame], None],
         on_lost: Callable[[int], None],
         on_appear: Callable[[], None],
         on_video_lost: Callable[[int, str], None],
     ) -> None:
         super().__init__(topics, topic, [*IMAGE_TYPES, *VIDEO_TYPES], callback)
         self._images, self._on_video_lost = FrameDecoder(), on_video_lost
+        self._decoding = threading.Lock()
         self._video: VideoTopic | None = None
         self._recent: deque[tuple[bool, int]] = deque(maxlen=8)  # the reliability and stamp of the last few frames
         self._on_lost = lambda event: on_lost(event.total_count_change)
@@ -142,9 +147,6 @@ class ImageSubscriber(Subscriber):
     def close(self) -> None:
         super().close()
         self._end_video()
-
-    def decode(self, message: Any) -> np.ndarray:
-        return message.to_bgr() if isinstance(message, VideoFrame) else self._images.decode(message)
 
     def offer(self, header: Any, bgr: np.ndarray) -> None:
         """These frames are on a topic already."""
@@ -164,7 +166,7 @@ class ImageSubscriber(Subscriber):
             return f"no frames from the publisher of {next(iter(self.offers))}: {causes}"
         if node.count_publishers(self.topic):
             return super().explain_silence()
-        images = [topic for topic, types in node.get_topic_names_and_types() if set(self._types) & set(types)]
+        images = [topic for topic, types in node.get_topic_names_and_types() if set(self.types) & set(types)]
         existing = [topic for topic in images if node.count_publishers(topic) and not topic.endswith("/debug_image")]
         return f"no publisher on {self.topic}; image topics that exist: {', '.join(sorted(existing)) or 'none'}"
 
@@ -177,10 +179,10 @@ class ImageSubscriber(Subscriber):
 
     def _without_publishers(self) -> list[Offer]:
         """Waits as the most common camera needs, so that such a camera's first frame is not missed."""
-        return [Offer(self.topic, self._types[0], reliable=True)]
+        return [Offer(self.topic, self.types[0], reliable=True)]
 
     def _subscribe(self, offer: Offer, message_type: type) -> Any:
-        depth = 1 if offer.type_name == self._types[0] else SENSOR_QUEUE  # only an Image cannot be a video's packet
+        depth = 1 if offer.type_name == self.types[0] else SENSOR_QUEUE  # only an Image cannot be a video's packet
         arguments = message_type, offer.topic, functools.partial(self._on_frame, offer.reliable), _qos(offer, depth)
         if self._publishers:
             self._topics.node.get_logger().info(f"listening to {offer}")
@@ -205,7 +207,11 @@ class ImageSubscriber(Subscriber):
             self._video.add(message)
         else:
             self._end_video()
-            self._callback(message)
+            self._callback(Frame(seconds(message), functools.partial(self._decode, message), label=message.header))
+
+    def _decode(self, message: Any) -> np.ndarray:
+        with self._decoding:
+            return self._images.decode(message)
 
     def _end_video(self) -> None:
         if self._video is not None:

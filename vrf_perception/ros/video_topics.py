@@ -2,23 +2,17 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from std_msgs.msg import Header
 
 from vrf_perception.errors import ConfigError, DataError
+from vrf_perception.media.frame import Frame
 from vrf_perception.media.packets import Coded, DecodingThread
 from vrf_perception.media.video import BgrConverter
 from vrf_perception.messages.video import VideoPackets
 from vrf_perception.ros.messages import nanoseconds
-
-
-class VideoFrame(NamedTuple):
-    """A decoded frame, which becomes BGR only if it is used."""
-
-    header: Header
-    to_bgr: Callable[[], np.ndarray]
 
 
 def header_of(message: Any) -> Header:
@@ -35,7 +29,7 @@ class VideoTopic:
         on_lost: gets a number of frames that are lost, and the cause.
     """
 
-    def __init__(self, on_frame: Callable[[VideoFrame], None], on_lost: Callable[[int, str], None]) -> None:
+    def __init__(self, on_frame: Callable[[Frame], None], on_lost: Callable[[int, str], None]) -> None:
         self._on_frame = on_frame
         self._packets, self._converter = VideoPackets(), BgrConverter()
         self._decoding = DecodingThread(self._on_decoded, on_lost)
@@ -46,7 +40,7 @@ class VideoTopic:
         try:
             coded = self._packets.coded(message, nanoseconds(header.stamp), header)
         except (ConfigError, DataError) as error:
-            self._on_frame(VideoFrame(header, functools.partial(_refuse, str(error))))
+            self._on_frame(Frame(0.0, functools.partial(_refuse, str(error)), label=header))
             return
         if coded is not None:
             self._awaits_picture = True
@@ -64,7 +58,7 @@ class VideoTopic:
     def _on_decoded(self, frame: Any, coded: Coded) -> None:
         self._awaits_picture = False
         if header := self._packets.label_of(frame):
-            self._on_frame(VideoFrame(header, self._converter.deferred(frame)))
+            self._on_frame(self._converter.deferred(frame, nanoseconds(header.stamp) / 1e9, header))
 
 
 def _refuse(cause: str) -> np.ndarray:

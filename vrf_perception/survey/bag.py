@@ -1,9 +1,7 @@
 """A ROS 2 bag with a camera and the vehicle's poses, read as the node would hear it."""
 
 import contextlib
-import functools
 import logging
-import posixpath
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +25,6 @@ DELAY_ESTIMATES = 15  # after which the camera's delay counts as measured; each 
 NOT_THE_POSE = ("setpoint", "goal", "target", "initial", "fmu/in/")  # words in the names of other topics of its type
 NOT_THE_FIX = ("raw", "fmu/in/")
 ARDUPILOT_POSE, MAVROS_POSE, MAVROS_ATTITUDE = "/ap/pose/filtered", "/local_position/pose", "/imu/data"
-_RANGE, _INFO, _IMU = (f"sensor_msgs/msg/{name}" for name in ("Range", "CameraInfo", "Imu"))
 _NO_PICTURE = "their messages are damaged, or are video that follows a loss or precedes the first key frame"
 
 log = logging.getLogger("vrf_perception")
@@ -111,8 +108,6 @@ class FlightBag(Recording):
         return offset
 
     def _viewpoint(self, frame: _Heard, bgr: Any = None) -> Viewpoint:
-        if frame.rig.calibration is None:
-            raise CannotLocate("no CameraInfo has arrived")
         arrival = frame.arrival if frame.stamp else None  # else a simulation's first stamp would pass for a missing one
         return frame.rig.viewpoint(frame.stamp, self._first.frame_id, arrival, bgr)
 
@@ -147,45 +142,37 @@ class FlightBag(Recording):
             return topic and bag.choose(topic, types, f"--{setting.replace('_', '-')}", ())
 
         pose, autopilot = _poses(bag, settings)
-        attitude = named("attitude_topic", [_IMU])
+        attitude = named("attitude_topic", telemetry.ATTITUDE_TYPES)
         if not attitude and pose and pose.endswith(MAVROS_POSE):
             beside_pose = pose.removesuffix(MAVROS_POSE) + MAVROS_ATTITUDE
-            attitude = beside_pose if bag.types.get(beside_pose) == _IMU else None
-        vehicle = Vehicle(replace(settings, pose_topic=pose, attitude_topic=attitude, **_mount(supplied, settings)))
+            attitude = beside_pose if bag.types.get(beside_pose) in telemetry.ATTITUDE_TYPES else None
+        topics: dict[str, Any] = {
+            "pose_topic": pose,
+            "attitude_topic": attitude,
+            "fix_topic": bag.choose(_given(settings, "fix_topic"), autopilot.fix_types, "--fix-topic", NOT_THE_FIX),
+            "range_topic": named("range_topic", telemetry.RANGE_TYPES),
+            "gimbal_topic": named("gimbal_topic", autopilot.gimbal_types),
+        }
+        vehicle = Vehicle(replace(settings, **topics, **_mount(supplied, settings)))
         rig, beside = telemetry.camera_rig(vehicle, 0, self._topic)
-        autopilot.rigs.append(rig)
         info = bag.choose(
             settings.camera_info_topic or (beside if beside in bag.types else None),
-            [_INFO],
+            telemetry.INFO_TYPES,
             "--camera-info-topic",
             ("depth",),
         )
-        if rig.calibration is not None:  # from the settings
-            info = None
-        elif info is None:
+        if rig.calibration is None and info is None:
             if supplied.fov is None:
                 raise DataError(f"{bag.path} has no CameraInfo, so it lacks the field of view (give --fov)")
             rig.calibration = float(supplied.fov)
         if isinstance(rig.calibration, float):
             height, width, _ = self._first.to_bgr().shape
             rig.calibration = Camera.from_fov(rig.calibration, width, height)
-        fix = bag.choose(_given(settings, "fix_topic"), autopilot.fix_types, "--fix-topic", NOT_THE_FIX)
-        readers: dict[str | None, Callable[[Any, float], None]] = {
-            pose: functools.partial(autopilot.read_pose, vehicle),
-            attitude: functools.partial(telemetry.read_attitude, vehicle),
-            info: functools.partial(telemetry.read_camera_info, rig),
-            fix: functools.partial(autopilot.read_fix, vehicle),
-            named("range_topic", [_RANGE]): functools.partial(telemetry.read_range, vehicle),
-            named("gimbal_topic", autopilot.gimbal_types): functools.partial(autopilot.read_gimbal, rig),
-            "/tf": functools.partial(telemetry.read_transforms, vehicle),
-            "/tf_static": functools.partial(telemetry.read_transforms, vehicle, static=True),
-        }
-        if isinstance(autopilot, Px4) and pose and not settings.range_topic:
-            local = posixpath.join(posixpath.dirname(pose), autopilot.range_name)
-            for topic in bag.types:
-                if re.fullmatch(rf"{re.escape(local)}(_v\d+)?", topic):  # from 1.16, it may end in a version
-                    readers[topic] = functools.partial(autopilot.read_range, vehicle)
-        return rig, {topic: read for topic, read in readers.items() if topic and topic in bag.types}
+        readers: dict[str, Callable[[Any, float], None]] = {}
+        for feed in autopilot.vehicle_feeds(vehicle) + autopilot.camera_feeds(rig, info):
+            name = re.compile(rf"{re.escape(feed.topic)}(_v\d+)?")  # from 1.16, PX4's topics may end in a version
+            readers |= {topic: feed.read for topic in bag.types if name.fullmatch(topic)}
+        return rig, readers
 
 
 def _poses(bag: Bag, settings: Settings) -> tuple[str | None, Autopilot]:

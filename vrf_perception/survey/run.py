@@ -12,10 +12,10 @@ from tqdm import tqdm
 
 from vrf_perception.errors import DataError
 from vrf_perception.files import new_folder
-from vrf_perception.geo import CannotLocate, ObjectMap, Objects, Viewpoint
+from vrf_perception.geo import ObjectMap, Objects, Viewpoint
 from vrf_perception.geo.objects.geojson import write_geojson
 from vrf_perception.media.images import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES
-from vrf_perception.media.sources import deferred_errors
+from vrf_perception.media.sources import deferred_errors, with_results
 from vrf_perception.pipeline import Pipeline
 from vrf_perception.settings import MAX_TILED_RESOLUTION, Settings
 from vrf_perception.shared_detector import SharedDetector
@@ -119,12 +119,13 @@ def _tiles(viewpoints: Sequence[Viewpoint], settings: Settings) -> tuple[int, fl
 def _process(recording: Recording, pipeline: Pipeline, sightings: SightingLog, mosaic: Mosaic) -> tuple[int, int]:
     """The number of frames that were placed, and of their boxes that were not."""
     frames = unplaced = 0
-    with tqdm(recording, "surveying", len(recording.viewpoints), leave=False, unit="frame", disable=None) as progress:
-        for frame in progress:
-            try:
-                result = pipeline(frame.bgr, frame.stamp, frame.viewpoint)
-            except CannotLocate as problem:
-                recording.skipped[str(problem).partition(" (z =")[0]] += 1
+    results = with_results(
+        recording, lambda shots: pipeline.stream((each.bgr, each.stamp, each.viewpoint) for each in shots)
+    )
+    with tqdm(results, "surveying", len(recording.viewpoints), leave=False, unit="frame", disable=None) as progress:
+        for frame, result in progress:
+            if result.problem:
+                recording.skipped[result.problem.partition(" (z =")[0]] += 1
                 continue
             assert result.targets is not None
             sightings.add(frame, result)

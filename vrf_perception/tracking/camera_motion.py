@@ -36,7 +36,7 @@ class Warp:
         """Of the shift, along each axis."""
         return ((basis @ self.covariance) * basis.conj()).sum(1).real
 
-    def given(self, basis: np.ndarray, shifts: np.ndarray, weights: np.ndarray) -> Warp:
+    def given(self, basis: np.ndarray, shifts: np.ndarray, weights: np.ndarray | float) -> Warp:
         """The Kalman correction, in information form, by measured `shifts` whose weights are inverse variances."""
         weighted = basis.conj().T * weights
         covariance = np.linalg.inv(np.linalg.inv(self.covariance) + weighted @ basis)

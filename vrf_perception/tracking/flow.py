@@ -18,8 +18,9 @@ import numpy as np
 
 from vrf_perception.detections import Detections, box_area
 from vrf_perception.errors import DataError
+from vrf_perception.media.image_motion import CONVERGED
+from vrf_perception.media.pyramid import Pyramid
 
-LONGEST_SIDE = 1000  # pixels; a frame is halved until it fits, which is about what the detector sees
 LEVELS = 4  # of the image pyramid; the last suits boxes of an eighth of the frame
 WINDOW = 8  # pixels; a box is followed on the level where it just fills this window, so the ground does not hold it
 SEARCH_LEVELS = 2  # coarser levels that Lucas-Kanade starts on; each doubles its reach, here to about a box's side
@@ -36,11 +37,6 @@ EDGE = 0.002  # share of the frame's long side; a detector's box that ends this 
 LEAST_IN_VIEW = 0.5  # share of a box's detected area below which it has left the frame
 STRIDE_GROWTH = 4  # while catching up, a box jumps up to this many times the frames that it has come so far
 HISTORY = 64  # frames kept for catching up, which is 2 s at 30 frames/s; 0.7 MB each at 1080p
-GROUND_SIDE = 400  # pixels; the camera's motion is measured on the first level that is smaller
-GROUND_POINTS = 7  # along each side of the grid that measures it; a fixed grid costs less than finding corners
-GROUND_WINDOW, GROUND_SEARCH_LEVELS = 12, 3  # pixels, and levels; they reach a pan of about a tenth of the frame
-LEAST_AGREEING = 8  # points of the grid that must fit one motion, well above the two that always do
-_CONVERGED = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.05)  # iterations, or a step in pixels
 
 
 class BoxFlow:
@@ -54,7 +50,7 @@ class BoxFlow:
         self._boxes: _Boxes | None = None
         self._corrected_at = -math.inf
 
-    def correct(self, found: Detections, image: np.ndarray, number: int) -> None:
+    def correct(self, found: Detections, image: np.ndarray | Pyramid, number: int) -> None:
         """Replaces the boxes with those that were found in `image`, which may be many frames old."""
         if not np.isfinite(found.xyxy).all():
             raise DataError("detections must be finite")
@@ -69,7 +65,7 @@ class BoxFlow:
         self._history = deque([frame, *later], HISTORY)
         self._boxes, self._corrected_at = _Boxes(found, frame), time.monotonic()
 
-    def advance(self, image: np.ndarray, number: int, timeout: float = math.inf) -> Detections | None:
+    def advance(self, image: np.ndarray | Pyramid, number: int, timeout: float = math.inf) -> Detections | None:
         """The boxes where they are in `image`, BGR or grey, without those that could not be followed.
 
         None means that nothing is known: there has been no `correct` for a frame of this size, or none for `timeout`
@@ -113,23 +109,16 @@ class _Motion(NamedTuple):
 
 
 class _Frame:
-    """A grey image pyramid.
+    """A frame in the history.
 
     Attributes:
-        scale: the frame's own pixels to one pixel of level 0.
         motion: of the ground, since the frame before it in the history.
     """
 
-    def __init__(self, image: np.ndarray, number: int) -> None:
-        if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (3,)) or not image.size:
-            raise DataError(f"a frame must be uint8, BGR or grey, not {list(image.shape)} {image.dtype}")
-        self.number, self.size, self.scale, self.motion = number, (image.shape[1], image.shape[0]), 1, _Motion()
-        grey = image.copy() if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
-        while max(grey.shape) > LONGEST_SIDE:
-            grey, self.scale = _halve(grey), 2 * self.scale
-        self.pyramid = [grey]
-        for _ in range(LEVELS - 1):
-            self.pyramid.append(_halve(self.pyramid[-1]))
+    def __init__(self, image: np.ndarray | Pyramid, number: int) -> None:
+        self.pyramid, self.number, self.motion = Pyramid.of(image), number, _Motion()
+        self.size, self.scale = self.pyramid.size, self.pyramid.scale
+        self.levels = [self.pyramid.level(index) for index in range(LEVELS)]
 
     def to_level(self, points: np.ndarray, level: int) -> np.ndarray:
         """[..., 2] as OpenCV counts, from the middle of the first pixel. Boxes count from its corner."""
@@ -204,7 +193,7 @@ class _Boxes:
         patches = np.empty(points.shape, np.float32)
         for level, group in self._by_level(rows):
             where = frame.to_level(points[group], level)
-            patches[group] = cv2.remap(frame.pyramid[level], where, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+            patches[group] = cv2.remap(frame.levels[level], where, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
         x, y, (width, height) = points.real, points.imag, frame.size
         patches[(x < 0) | (y < 0) | (x > width) | (y > height)] = np.nan
         return patches
@@ -230,20 +219,13 @@ def _completed(found: Detections, size: tuple[int, int]) -> np.ndarray:
 
 
 def _camera_motion(before: _Frame, after: _Frame) -> _Motion:
-    """What most of a grid of points agree on; no motion where they do not."""
-    level = next(level for level, grey in enumerate(before.pyramid) if max(grey.shape) < GROUND_SIDE)
-    starts = _points(_grid(GROUND_POINTS) * before.size)
-    ends, texture = _flow(before, after, level, starts, starts, GROUND_WINDOW, GROUND_SEARCH_LEVELS)
-    found = texture >= LEAST_TEXTURE
-    if found.sum() < LEAST_AGREEING:
+    """The similarity that is nearest to the ground's motion, by least squares; no motion where that is unknown."""
+    if (motion := after.pyramid.motion_since(before.pyramid)) is None:
         return _Motion()
-    tolerance = (before.scale << level) / 2  # half a pixel of that level
-    affine, agreeing = cv2.estimateAffinePartial2D(
-        _pairs(starts[found]), _pairs(ends[found]), ransacReprojThreshold=tolerance, maxIters=100
-    )
-    if affine is None or agreeing.sum() < max(LEAST_AGREEING, found.sum() / 3):
-        return _Motion()
-    return _Motion(complex(*affine[:, 0]), complex(*affine[:, 2]))
+    starts, ends = motion.starts, motion.ends
+    arms = starts - starts.mean()
+    turn = np.vdot(arms, ends) / np.vdot(arms, arms)
+    return _Motion(complex(turn), complex(ends.mean() - turn * starts.mean()))
 
 
 def _flow(
@@ -251,13 +233,13 @@ def _flow(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where the points went, and the texture round each: the smaller eigenvalue of its structure tensor."""
     ends, status, texture = cv2.calcOpticalFlowPyrLK(
-        before.pyramid[level],
-        after.pyramid[level],
+        before.levels[level],
+        after.levels[level],
         before.to_level(starts, level),
         after.to_level(guesses, level),
         winSize=(window, window),
         maxLevel=search_levels,
-        criteria=_CONVERGED,
+        criteria=CONVERGED,
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW | cv2.OPTFLOW_LK_GET_MIN_EIGENVALS,
         minEigThreshold=LEAST_TEXTURE,
     )
@@ -271,12 +253,6 @@ def _correlation(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     a, b = (np.where(shared, each, np.float32(0)) for each in (a, b))
     a, b = (each - shared * each.sum(-1, keepdims=True) / count for each in (a, b))
     return (a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1) + 1)
-
-
-def _halve(grey: np.ndarray) -> np.ndarray:
-    """An odd last row or column is left out, so that the scale is exactly 2."""
-    height, width = (max(side // 2, 1) for side in grey.shape)
-    return cv2.resize(grey[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
 
 
 def _grid(count: int) -> np.ndarray:

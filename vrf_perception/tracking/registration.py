@@ -1,4 +1,4 @@
-"""Finds the camera's motion from boxes alone, before any box is matched to a track.
+"""Finds the camera's motion from boxes alone, where no picture shows it, before any box is matched to a track.
 
 Each pairing of a track with a box of its size proposes a shift. The true pairings agree with their neighbours, so the
 proposal with the most support seeds a fit of the whole field, which is refined with soft matches.
@@ -36,8 +36,8 @@ class _Pairings:
     odds: np.ndarray  # [A, K] times the density of the shift gives the odds that the pairing is true
 
 
-def register(tracks: TrackTable, shapes: np.ndarray, camera: CameraMotion, expected: Warp, search: bool) -> Warp:
-    """The motion that best carries the tracks onto the boxes `shapes`. With `search`, it may be far from `expected`."""
+def register(tracks: TrackTable, shapes: np.ndarray, camera: CameraMotion, expected: Warp) -> Warp:
+    """The motion that best carries the tracks onto the boxes `shapes`. It may be far from `expected`."""
     anchors = _choose_anchors(tracks)
     if not len(anchors) or not len(shapes):
         return expected
@@ -53,7 +53,7 @@ def register(tracks: TrackTable, shapes: np.ndarray, camera: CameraMotion, expec
     )
     warp, support, explained = _fit(everything, expected, CANDIDATES)
     enough = min(len(anchors), len(shapes))
-    camera.unexplained = camera.unexplained + 1 if search and explained < EXPLAINED * enough and enough >= 3 else 0
+    camera.unexplained = camera.unexplained + 1 if explained < EXPLAINED * enough and enough >= 3 else 0
     if camera.unexplained.bit_count() == 1:  # the search is slow, so one that keeps failing is tried ever more rarely
         for guess in (Warp(expected.terms, expected.covariance * SEARCH_WIDENING), _vote(everything, camera, expected)):
             other, other_support, _ = _fit(everything, guess, SEARCH_CANDIDATES)

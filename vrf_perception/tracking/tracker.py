@@ -14,7 +14,8 @@ import numpy as np
 from vrf_perception.detections import Detections
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.media import appearance
-from vrf_perception.media.image_motion import ImageMotion
+from vrf_perception.media.image_motion import Motion
+from vrf_perception.media.pyramid import Pyramid
 from vrf_perception.settings import ROWS
 from vrf_perception.stamps import Step, Timeline
 from vrf_perception.tracking.camera_motion import CameraMotion, Warp
@@ -61,7 +62,7 @@ class _State:
 
     tracks: TrackTable
     camera: CameraMotion = field(default_factory=CameraMotion)
-    image_motion: ImageMotion = field(default_factory=ImageMotion)
+    pyramid: Pyramid | None = None  # of the previous frame
     confirmation: Confirmation = field(default_factory=Confirmation)
     extent: np.ndarray = field(default_factory=lambda: np.ones(2))  # the frame's size, or as far as any box has reached
     sized: bool = False  # whether `extent` is the frame's true size
@@ -106,7 +107,12 @@ class Tracker:
         return len(self._state.tracks)
 
     def update(
-        self, detections: Detections, stamp: float, image: np.ndarray | None = None, size: tuple[int, int] | None = None
+        self,
+        detections: Detections,
+        stamp: float,
+        image: np.ndarray | None = None,
+        size: tuple[int, int] | None = None,
+        pyramid: Pyramid | None = None,
     ) -> Tracks:
         """The objects of this frame: the tracked rows of `detections` in their order, then briefly missed objects.
 
@@ -115,6 +121,7 @@ class Tracker:
                 and the old tracks return if the next stamp shows that it was a stray.
             image: the frame, BGR or grey. It shows the camera's motion and each object's colours.
             size: the frame's width and height, where there is no `image`. Tracks follow a change of size.
+            pyramid: that of `image`, if others use it too.
         """
         if not math.isfinite(stamp):
             raise DataError(f"stamp must be a finite number of seconds, not {stamp}")
@@ -125,9 +132,15 @@ class Tracker:
             raise DataError(f"size must be a positive width and height, not {size}")
         seconds, paused = self._follow_time(stamp)
         self._follow_format(detections, size)
-        return self._track(detections, image, seconds, paused)
+        pyramid = None if image is None else pyramid or Pyramid(image)
+        flow = None if pyramid is None else pyramid.motion_since(self._state.pyramid)
+        tracks = self._track(detections, image, flow, seconds, paused)
+        self._state.pyramid = pyramid
+        return tracks
 
-    def _track(self, detections: Detections, image: np.ndarray | None, seconds: float, paused: bool) -> Tracks:
+    def _track(
+        self, detections: Detections, image: np.ndarray | None, flow: Motion | None, seconds: float, paused: bool
+    ) -> Tracks:
         state, threshold = self._state, np.float32(self.new_track_score)
         detections = detections if len(detections) else Detections.empty(state.tracks.scores.shape[1])
         boxes = Measurements.of(detections, image, state.extent)
@@ -136,7 +149,6 @@ class Tracker:
 
         # 1. Predict: move each track by its own velocity, and by the camera's motion.
         self._drop_ended(seconds, paused, int(confident.sum()))
-        flow = state.image_motion.measure(image)
         self._predict(seconds, boxes.shapes[confident], flow)
 
         # 2. Associate boxes with tracks. After a cut to another scene or camera, any match is chance: start afresh.
@@ -148,7 +160,7 @@ class Tracker:
             if found_again < SAME_SCENE * expected:
                 self._start_afresh(boxes.scores.shape[1])
                 self._follow_format(detections, (image.shape[1], image.shape[0]))
-                return self._track(detections, image, math.inf, paused=True)
+                return self._track(detections, image, None, math.inf, paused=True)
 
         # 3. Correct the matched tracks.
         if jumped.any():
@@ -233,19 +245,19 @@ class Tracker:
         if len(rows) < len(tracks):
             self._state.tracks = tracks[rows]
 
-    def _predict(self, seconds: float, shapes: np.ndarray, flow: tuple[np.ndarray, np.ndarray, float] | None) -> None:
-        """Moves the tracks to where they should be now. The `flow` and the boxes `shapes` show the camera's motion."""
+    def _predict(self, seconds: float, shapes: np.ndarray, flow: Motion | None) -> None:
+        """Moves the tracks to where they should be now. The camera's motion is `flow`, or else found in `shapes`."""
         tracks, camera = self._state.tracks, self._state.camera
         if not len(tracks) and seconds > self.lost_track_seconds:
             return
         tracks.predict(seconds)
-        expected = prior = camera.expect(seconds)
-        if flow is not None:
-            points, shifts, variance = flow
+        expected = camera.expect(seconds)
+        if flow is None:
+            warp = register(tracks, shapes, camera, expected)
+        else:
             vague = Warp(expected.terms, expected.covariance * 100)  # the picture is believed even if the camera jerks
-            prior = vague.given(camera.basis(points), shifts, np.full(len(points), 1 / variance))
-        # A wide search could overrule the picture, by fitting a row of parked cars one space further on.
-        warp = register(tracks, shapes, camera, prior, search=flow is None)
+            warp = vague.given(camera.basis(flow.starts), flow.ends - flow.starts, 1 / flow.variance)
+            camera.unexplained = 0
         camera.learn(expected, warp, seconds)
         basis = camera.basis(centres(tracks.shapes))
         tracks.follow_camera(warp.shift(basis), camera.stretch(warp, basis), warp.variance(basis))

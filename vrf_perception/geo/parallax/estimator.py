@@ -11,6 +11,7 @@ from vrf_perception.geo.ground import Ground, Hits, Rays
 from vrf_perception.geo.parallax.matching import Keyframe, Matches, match
 from vrf_perception.geo.parallax.plane import Fit, PlaneFilter
 from vrf_perception.geo.pose import Pose
+from vrf_perception.media.pyramid import Pyramid
 
 # Baselines are shares of the camera's height above the ground.
 BASELINE = 0.08  # between keyframes: a roof that is 2% of that height up is then a pixel off the ground's plane
@@ -62,13 +63,13 @@ class Parallax:
         return replace(assumed, height=self._level[0], std=max(self._level[1], assumed.std))
 
     def observe(
-        self, bgr: np.ndarray, xyxy: np.ndarray, stamp: float, camera: Camera, pose: Pose, assumed: Ground
+        self, picture: Pyramid, xyxy: np.ndarray, stamp: float, camera: Camera, pose: Pose, assumed: Ground
     ) -> None:
         """Takes a frame whose pose can be trusted, with the boxes of all that may move in it."""
         first = self._keyframe
         resized = first is not None and (first.camera.width, first.camera.height) != (camera.width, camera.height)
         if first is None or not 0 <= stamp - first.stamp < MAX_AGE or resized:
-            self._keyframe, self._patience = Keyframe.of(bgr, xyxy, stamp, camera, pose), 1.0
+            self._keyframe, self._patience = Keyframe.of(picture, xyxy, stamp, camera, pose), 1.0
             return
         level, lowest = self.level(assumed), min(pose.position[2], first.pose.position[2])
         guess = level.height if self._plane is None else self._plane.height
@@ -76,7 +77,7 @@ class Parallax:
         if np.linalg.norm(pose.position - first.pose.position) < BASELINE * clearance * self._patience:
             return
         height = lowest - clearance
-        second = Keyframe.of(bgr, xyxy, stamp, camera, pose)
+        second = Keyframe.of(picture, xyxy, stamp, camera, pose)
         matches = match(first, second, height)
         fit = matches and self._filter.fit(first.pose, pose, matches, height, self._step(first.pose, matches))
         if fit and fit.parallax < LEAST_PARALLAX:

@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 
 from vrf_perception.geo.camera import Camera
 from vrf_perception.geo.pose import Pose
+from vrf_perception.media.pyramid import Pyramid
 
 SIDE = 640  # px to which a picture's long side is reduced; the pixels below are those of that picture
 CORNERS = 300  # at most
@@ -41,13 +42,10 @@ class Keyframe:
     pose: Pose
 
     @classmethod
-    def of(cls, bgr: np.ndarray, xyxy: np.ndarray, stamp: float, camera: Camera, pose: Pose) -> Keyframe:
-        scale = min(SIDE / max(camera.width, camera.height), 1)
+    def of(cls, picture: Pyramid, xyxy: np.ndarray, stamp: float, camera: Camera, pose: Pose) -> Keyframe:
+        scale = min(SIDE / max(picture.size), 1 / picture.scale)
         size = max(round(camera.width * scale), 1), max(round(camera.height * scale), 1)
-        if scale < 0.5:  # averaging every pixel of a large frame would cost more than all the rest
-            bgr = cv2.resize(bgr, (2 * size[0], 2 * size[1]))
-        grey = cv2.resize(cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY), size, interpolation=cv2.INTER_AREA)
-        return cls(grey, xyxy * scale, stamp, camera, pose)
+        return cls(cv2.resize(picture.level(0), size), xyxy * scale, stamp, camera, pose)
 
     @property
     def zoom(self) -> np.ndarray:

@@ -1,114 +1,61 @@
-"""One camera in the node: a frame arrives, goes through the pipeline, and each result is published as it is ready."""
+"""One camera in the node: its frames go to the scheduler, and each part of a result is published as it is ready."""
 
 import contextlib
 import itertools
 import math
-import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-from std_msgs.msg import Header
-
-from vrf_perception.geo import CameraRig, CannotLocate
-from vrf_perception.messages.telemetry import seconds
-from vrf_perception.pipeline import Pipeline, Result
+from vrf_perception.live import LiveThread, Scheduler
+from vrf_perception.media.frame import Frame
+from vrf_perception.pipeline import Listener, Pipeline, Result
 from vrf_perception.ros.autopilots.standard import VehicleReader
 from vrf_perception.ros.messages import nanoseconds
-from vrf_perception.ros.node.arrival import Arrival
 from vrf_perception.ros.node.diagnostics import ERROR, OK, WARN, CameraHealth, FirstReports, StageHealth, Status
 from vrf_perception.ros.node.frames import open_frames
-from vrf_perception.ros.node.live import LiveOutput
 from vrf_perception.ros.outputs.publishers import Publishers
 from vrf_perception.ros.topics import Topics
-from vrf_perception.stamps import MissingStamps, Step, Timeline
-
-Submit = Callable[["CameraChannel", Arrival], bool]
+from vrf_perception.stamps import Step, Timeline
 
 
-class CameraChannel:
-    """Hands each arrival to `live` and `submit`. The worker then calls `decode`, `publish` and `finish`, or `refuse`.
+class CameraChannel(Listener):
+    """A frame that fails or cannot be placed gets no message, since an empty one would mean that nothing is there.
 
     Args:
-        submit: returns whether the frame replaced an older one that was still waiting.
-        autopilot: None without geolocation.
+        autopilot: gives the pipeline its rig. None without geolocation.
     """
 
-    def __init__(self, topics: Topics, pipeline: Pipeline, autopilot: VehicleReader | None, submit: Submit) -> None:
-        self.pipeline, self._topics, self._autopilot, self._submit = pipeline, topics, autopilot, submit
+    def __init__(self, topics: Topics, pipeline: Pipeline, autopilot: VehicleReader | None) -> None:
+        self.pipeline, self._topics, self._autopilot = pipeline, topics, autopilot
         self._node = topics.node
         self.health = CameraHealth()
         self.images = open_frames(topics, pipeline.settings, pipeline.camera, self._on_frame, self.health)
-        self._rig: CameraRig | None = None
-        if autopilot:
-            self._rig, self._required = autopilot.add_camera(topics, pipeline.camera)
-        self.publishers = Publishers(topics, pipeline.settings)
         self._stages = {name: StageHealth() for name in ("tracking", "live_tracks", "geolocation", "drawing")}
-        self.live = LiveOutput(pipeline, self.publishers, self._picture, lambda: self._stage("live_tracks"))
-        self._numbers, self._decoding = itertools.count(), threading.Lock()
         if pipeline.settings.tracks_objects:
             self._stages["tracking"].report(Status(OK, "0 tracks"))
         if autopilot:
+            pipeline.rig, self._required = autopilot.add_camera(topics, pipeline.camera)
             self._stages["geolocation"].report(Status(WARN, "no frame yet"))
-        self._reports = FirstReports()
-        self._missing_stamps, self._timeline, self._step = MissingStamps(), Timeline(), Step.NEXT
-        self._unplaced_frames = 0
+        self.publishers = Publishers(topics, pipeline.settings)
+        self._scheduler: Scheduler | None = None
+        self._live: LiveThread | None = None
+        self._numbers, self._timeline, self._reports = itertools.count(), Timeline(), FirstReports()
+        self._resets = self._unplaced_frames = 0
 
-    def _on_frame(self, message: Any) -> None:
-        arrival = Arrival(message, next(self._numbers), self._topics.now())
-        self.health.count_arrival(arrival.at)
-        self.live.add_frame(arrival)
-        self.health.dropped += self._submit(self, arrival)
+    def start(self, scheduler: Scheduler) -> None:
+        self.health.start()
+        self._scheduler = scheduler
+        self._live = LiveThread(self.pipeline, self.publishers.live, self._on_live_fault)
 
-    def decode(self, arrival: Arrival) -> tuple[np.ndarray, float]:
-        """The picture, and its stamp in seconds."""
-        arrival.lap("wait_ms")
-        bgr = self._picture(arrival)
-        stamp = self._missing_stamps.fill(seconds(arrival.message), arrival.node_time or arrival.at)
-        self._step = self._timeline.advance(stamp)[0]
-        self.health.time_jumps += self._step is Step.RESTART
-        arrival.lap("decode_ms")
-        return bgr, stamp
-
-    def publish(self, arrival: Arrival, result: Result) -> None:
-        """Publishes the detections, which do not wait for tracking or for any other camera."""
-        arrival.lap("detect_ms")
-        self.publishers.detections(arrival.message.header, result, self.pipeline.settings)
-        arrival.lap("publish_ms")
-        if len(result.detections) >= (limit := result.model.max_detections):
-            self.health.flag(f"a frame reached the limit of {limit} objects, so its weakest are missing: raise tiles")
-        stamp_ns, now_ns = nanoseconds(arrival.message.header.stamp), self._node.get_clock().now().nanoseconds
-        arrival.times_ms["latency_ms"] = sum(arrival.times_ms.values())
-        arrival.times_ms["age_ms"] = (now_ns - stamp_ns) / 1e6 if stamp_ns and now_ns else math.nan
-
-    def finish(self, arrival: Arrival, result: Result) -> None:
-        """Tracks, locates and draws, and then reports the frame's times."""
-        started, header = time.monotonic(), arrival.message.header
-        if self.pipeline.settings.tracks_objects:
-            with self._stage("tracking") as health:
-                result = self._track(header, result, health)
-        if result.tracks is not None or not self.pipeline.settings.tracks_objects:
-            self.live.add_answer(arrival, result)
-        if self._rig is not None and result.tracks is not None:
-            with self._stage("geolocation") as health:
-                self._locate(arrival, result, self._rig, health)
-        with self._stage("drawing"):
-            self.publishers.debug_image(header, result)
-            self.images.offer(header, result.bgr)
-        arrival.times_ms["extras_ms"] = (time.monotonic() - started) * 1000
-        stage_ms = result.stage_ms
-        self.health.count_answer(arrival.times_ms | {f"detector_{name}_ms": ms for name, ms in stage_ms.items()})
-        self._report(arrival, detections=len(result.detections), stage_names=[*stage_ms], stage_ms=[*stage_ms.values()])
-
-    def refuse(self, arrival: Arrival, cause: str) -> None:
-        """Publishes no detections at all for the frame, since an empty array would mean that nothing is there."""
-        self.health.count_failure(cause)
-        if self._reports.is_new(cause):
-            self._node.get_logger().warning(f"dropped a frame of {self.images.topic}: {cause}")
-        arrival.times_ms["age_ms"] = math.nan
-        self._report(arrival, failure=cause)
+    def stop(self) -> None:
+        """Call it once the scheduler is paused."""
+        self.images.close()
+        if self._live is not None:
+            self._live.stop()
+            self._live = None
+        self.pipeline.reset()
 
     def statuses(self) -> Iterator[tuple[str, Status]]:
         timeout = self.pipeline.settings.frame_timeout
@@ -119,47 +66,103 @@ class CameraChannel:
             if (stage_status := health.status()) is not None:
                 yield f"{self.images.topic} {name}", stage_status
 
-    def _picture(self, arrival: Arrival) -> np.ndarray:
-        """Decodes a frame once, for whichever of the worker and the thread of `live_tracks` asks first."""
-        if arrival.bgr is None:
-            with self._decoding:
-                if arrival.bgr is None:
-                    arrival.bgr = self.images.decode(arrival.message)
-        return arrival.bgr
+    def detected(self, result: Result) -> None:
+        self.publishers.detections(result)
+        times_ms, latency_ms = result.times_ms, 1000 * (time.monotonic() - result.frame.received)
+        stamp_ns, now_ns = nanoseconds(result.frame.label.stamp), self._node.get_clock().now().nanoseconds
+        times_ms["publish_ms"] = latency_ms - sum(times_ms.values())
+        times_ms["latency_ms"] = latency_ms
+        times_ms["age_ms"] = (now_ns - stamp_ns) / 1e6 if stamp_ns and now_ns else math.nan
 
-    def _track(self, header: Header, result: Result, health: StageHealth) -> Result:
-        resets = self.pipeline.tracker.resets
-        result = self.pipeline.track(result)
-        self.publishers.tracks(header, result, self.pipeline.settings)
-        values = {"published": len(result.tracks or ()), "remembered": len(self.pipeline.tracker)}
-        health.report(Status(OK, f"{values['published']} tracks", values | {"resets": self.pipeline.tracker.resets}))
-        if self.pipeline.tracker.resets > resets:
-            changed = "the scene or the picture's orientation changed"
-            cause = "the stamps jumped back" if self._step is Step.RESTART else changed
-            health.flag(WARN, f"all tracks started afresh: {cause}")
-        elif self._step is Step.FROZEN:
-            health.flag(WARN, "the camera's stamp does not advance")
-        return result
+    def tracked(self, result: Result) -> None:
+        if result.tracks is not None:
+            self.publishers.tracks(result)
+        if self._live is not None:
+            self._live.add_result(result)
 
-    def _locate(self, arrival: Arrival, result: Result, rig: CameraRig, health: StageHealth) -> None:
-        """A frame that cannot be placed gets no message, since an empty one would mean that nothing is there."""
-        header = arrival.message.header
+    def located(self, result: Result) -> None:
+        self.publishers.targets(result)
+
+    def finished(self, result: Result) -> None:
+        with self.step("drawing"):
+            self.publishers.debug_image(result)
+            self.images.offer(result.frame.label, result.bgr)
+        step, _ = self._timeline.advance(result.stamp)
+        self.health.time_jumps += step is Step.RESTART
+        if len(result.detections) >= (limit := result.model.max_detections):
+            self.health.flag(f"a frame reached the limit of {limit} objects, so its weakest are missing: raise tiles")
+        if result.tracks is not None:
+            self._report_tracks(result, step)
+        if result.targets is not None:
+            self._report_targets(result)
+        elif result.problem:
+            self._report_no_position(result.problem)
+        times_ms, stage_ms = result.times_ms, result.stage_ms
+        times_ms["extras_ms"] = 1000 * (time.monotonic() - result.frame.received) - times_ms["latency_ms"]
+        self.health.count_answer(times_ms | {f"detector_{name}_ms": ms for name, ms in stage_ms.items()})
+        stages = {"stage_names": [*stage_ms], "stage_ms": [*stage_ms.values()]}
+        self._report_timing(result.frame, detections=len(result.detections), **times_ms, **stages)
+
+    def failed(self, frame: Frame, error: Exception) -> None:
+        cause = str(error).strip() or repr(error)
+        self.health.count_failure(cause)
+        if self._reports.is_new(cause):
+            self._node.get_logger().warning(f"dropped a frame of {self.images.topic}: {cause}")
+        self._report_timing(frame, failure=cause, age_ms=math.nan)
+
+    def dropped(self) -> None:
+        self.health.dropped += 1
+
+    @contextlib.contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        """An exception in the block is reported, and costs only that step's output."""
         try:
-            if silent := next((subscriber for subscriber in self._required if not subscriber.heard), None):
-                raise CannotLocate(silent.explain_silence())
-            viewpoint = rig.viewpoint(seconds(arrival.message), header.frame_id, arrival.node_time, result.bgr)
-            result = self.pipeline.locate(result, viewpoint)
-        except CannotLocate as problem:
-            self._unplaced_frames += 1
-            health.report(Status(ERROR, f"no position: {problem}", {"frames_without_position": self._unplaced_frames}))
-            health.flag(WARN, f"no position for a recent frame: {problem}")
-            if self._reports.is_new(str(problem)):
-                self._node.get_logger().warning(f"no position: {problem}")
-            return
-        targets = result.targets
-        assert targets is not None
-        world = Header(stamp=header.stamp, frame_id=viewpoint.world_frame)
-        self.publishers.targets(world, result, self.pipeline.settings)
+            yield
+        except Exception as error:
+            self._stages[name].flag(ERROR, repr(error))
+            if self._reports.is_new(repr(error)):
+                self._node.get_logger().error(f"{name} failed: {traceback.format_exc()}")
+
+    def _on_frame(self, frame: Frame) -> None:
+        frame.number, frame.frame_id, frame.arrival = next(self._numbers), frame.label.frame_id, self._topics.now()
+        self.health.count_arrival(frame.received)
+        if (live := self._live) is not None and self._scheduler is not None:
+            live.add_frame(frame, self.publishers.live_is_wanted())
+            self._scheduler.submit(self.pipeline, frame)
+
+    def _on_live_fault(self, fault: str) -> None:
+        self._stages["live_tracks"].flag(ERROR, fault)
+
+    def _report_tracks(self, result: Result, step: Step) -> None:
+        health, tracker = self._stages["tracking"], self.pipeline.tracker
+        values = {"published": len(result.boxes), "remembered": len(tracker), "resets": tracker.resets}
+        health.report(Status(OK, f"{len(result.boxes)} tracks", values))
+        if tracker.resets > self._resets:
+            changed = "the scene or the picture's orientation changed"
+            cause = "the stamps jumped back" if step is Step.RESTART else changed
+            health.flag(WARN, f"all tracks started afresh: {cause}")
+        elif step is Step.FROZEN:
+            health.flag(WARN, "the camera's stamp does not advance")
+        self._resets = tracker.resets
+
+    def _report_no_position(self, problem: str) -> None:
+        """A topic that has never been heard explains more than the lack of its readings does."""
+        health = self._stages["geolocation"]
+        problem = next((each.explain_silence() for each in self._required if not each.heard), problem)
+        self._unplaced_frames += 1
+        health.report(Status(ERROR, f"no position: {problem}", {"frames_without_position": self._unplaced_frames}))
+        health.flag(WARN, f"no position for a recent frame: {problem}")
+        if self._reports.is_new(problem):
+            self._node.get_logger().warning(f"no position: {problem}")
+
+    def _report_targets(self, result: Result) -> None:
+        health, targets, viewpoint, rig = (
+            self._stages["geolocation"],
+            result.targets,
+            result.viewpoint,
+            self.pipeline.rig,
+        )
+        assert targets is not None and viewpoint is not None and rig is not None
         values = {"targets": len(targets), "unplaced": targets.unplaced, "ground_source": targets.ground.source}
         values |= {"ground_height": targets.ground.height, "ground_std": targets.ground.std}
         values |= {"fix": viewpoint.anchor is not None, "frames_without_position": self._unplaced_frames}
@@ -169,25 +172,13 @@ class CameraChannel:
             health.report(Status(WARN, f"no position for {targets.unplaced} objects: {cause}", values))
         elif viewpoint.anchor is None and self._autopilot and (no_fix := self._autopilot.explain_no_fix()):
             health.report(Status(WARN, f"{len(targets)} targets without latitude and longitude: {no_fix}", values))
-        elif (wanted := self.pipeline.settings.world_frame) and wanted.lstrip("/") != viewpoint.world_frame:
+        elif (wanted := result.settings.world_frame) and wanted.lstrip("/") != viewpoint.world_frame:
             cause = f"TF does not lead from there to {wanted!r}"
             health.report(Status(WARN, f"{len(targets)} targets in {viewpoint.world_frame!r}: {cause}", values))
         else:
             health.report(Status(OK, f"{len(targets)} targets", values))
-        try:
-            self.pipeline.merge(result, viewpoint)
-        except CannotLocate as problem:
-            health.flag(WARN, str(problem))
+        if result.problem:  # of the map of objects
+            health.flag(WARN, result.problem)
 
-    @contextlib.contextmanager
-    def _stage(self, name: str) -> Iterator[StageHealth]:
-        """An exception in the block is reported, and costs only that stage's output."""
-        try:
-            yield self._stages[name]
-        except Exception as error:
-            self._stages[name].flag(ERROR, repr(error))
-            if self._reports.is_new(repr(error)):
-                self._node.get_logger().error(f"{name} failed: {traceback.format_exc()}")
-
-    def _report(self, arrival: Arrival, **fields: Any) -> None:
-        self.publishers.timing(header=arrival.message.header, dropped=self.health.dropped, **arrival.times_ms, **fields)
+    def _report_timing(self, frame: Frame, **fields: Any) -> None:
+        self.publishers.timing(header=frame.label, dropped=self.health.dropped, **fields)

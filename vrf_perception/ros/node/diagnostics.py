@@ -51,7 +51,7 @@ class StageHealth:
 
 
 class CameraHealth:
-    """Written by the executor's thread and the worker's. Times are those of `time.monotonic`."""
+    """Written by the executor's thread and the scheduler's. Times are those of `time.monotonic`."""
 
     def __init__(self) -> None:
         self.received = self.processed = self.dropped = self.lost = self.failed = self.time_jumps = 0

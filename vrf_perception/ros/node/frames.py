@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from vrf_perception.media.frame import Frame
 from vrf_perception.ros.node.diagnostics import CameraHealth
 from vrf_perception.ros.node.stream_input import StreamInput
 from vrf_perception.ros.subscriber import ImageSubscriber
@@ -13,7 +14,7 @@ from vrf_perception.settings import Settings
 
 
 class FrameInput(Protocol):
-    """Calls back with each frame, which has a `header`. `topic` names the camera in diagnostics."""
+    """Calls back with each frame, whose `label` is its header. `topic` names the camera in diagnostics."""
 
     topic: str
 
@@ -22,9 +23,6 @@ class FrameInput(Protocol):
 
     def close(self) -> None:
         """Stops the input until the next `follow`."""
-
-    def decode(self, message: Any) -> np.ndarray:
-        """The frame's picture as BGR, or a `DataError`."""
 
     def offer(self, header: Any, bgr: np.ndarray) -> None:
         """Publishes an answered frame for viewers and bags, unless it came from a topic."""
@@ -40,7 +38,7 @@ class FrameInput(Protocol):
 
 
 def open_frames(
-    topics: Topics, settings: Settings, camera: int, on_frame: Callable[[Any], None], health: CameraHealth
+    topics: Topics, settings: Settings, camera: int, on_frame: Callable[[Frame], None], health: CameraHealth
 ) -> FrameInput:
     def on_video_lost(frames: int, cause: str) -> None:
         health.lost += frames

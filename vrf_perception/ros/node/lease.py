@@ -1,12 +1,16 @@
 """Parameters that a client changes only for as long as it lives, as `vrf replay --attach` does."""
 
-import threading
+import math
+import time
 from typing import Any
 
 from rcl_interfaces.msg import SetParametersResult
 from rcl_interfaces.srv import SetParametersAtomically
+from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rclpy.parameter import Parameter
+
+from vrf_perception.ros.node.changes import ChangeQueue
 
 SERVICE = "lease_parameters"  # under the node's name
 RENEWED = "renewed"  # the reply's `reason`, if the same lease was still in force
@@ -20,23 +24,23 @@ class ParameterLease:
     A parameter that someone else has set in the meantime keeps that value.
     """
 
-    def __init__(self, node: Node) -> None:
-        self._node, self._lock = node, threading.Lock()
+    def __init__(self, node: Node, changes: ChangeQueue) -> None:
+        self._node, self._changes = node, changes
         self._leased: dict[str, Any] = {}
         self._before: list[Parameter] = []
-        self._timer: threading.Timer | None = None
-        node.create_service(SetParametersAtomically, f"~/{SERVICE}", self._on_request)
+        self._expires_at = math.inf
+        changes.serve(node.create_service(SetParametersAtomically, f"~/{SERVICE}", self._on_request))
+        node.create_timer(RENEWAL_SECONDS, self._check, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def _on_request(self, request: Any, response: Any) -> Any:
-        changes = [Parameter.from_parameter_msg(message) for message in request.parameters]
-        with self._lock:
-            response.result = self._lease(changes)
-            if self._timer is not None:
-                self._timer.cancel()
-            self._timer = threading.Timer(LEASE_SECONDS, self._lapse)
-            self._timer.daemon = True
-            self._timer.start()
+        response.result = self._lease([Parameter.from_parameter_msg(message) for message in request.parameters])
+        self._expires_at = time.monotonic() + LEASE_SECONDS
         return response
+
+    def _check(self) -> None:
+        """Takes its turn among the changes, after any renewal that is waiting there."""
+        if self._leased and time.monotonic() > self._expires_at:
+            self._changes.add(self._lapse)
 
     def _lease(self, changes: list[Parameter]) -> SetParametersResult:
         asked = {change.name: change.value for change in changes}
@@ -51,10 +55,9 @@ class ParameterLease:
         return result
 
     def _lapse(self) -> None:
-        with self._lock:
-            if self._leased and self._timer is threading.current_thread():  # else a request came just in time
-                self._node.get_logger().warning(f"putting back {', '.join(self._leased)}: their client has gone")
-                self._put_back()
+        if self._leased and time.monotonic() > self._expires_at:
+            self._node.get_logger().warning(f"putting back {', '.join(self._leased)}: their client has gone")
+            self._put_back()
 
     def _put_back(self) -> None:
         node, leased = self._node, self._leased

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,16 +13,17 @@ from rcl_interfaces.msg import SetParametersResult
 from rcl_interfaces.srv import SetParameters, SetParametersAtomically
 from rclpy.callback_groups import CallbackGroup, ReentrantCallbackGroup
 from rclpy.clock import Clock, ClockType
-from rclpy.executors import Executor, ShutdownException, TimeoutException
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 
 from vrf_perception.errors import ConfigError, VrfError
 from vrf_perception.geo import ObjectMap, Vehicle
+from vrf_perception.live import Recovery, Scheduler
 from vrf_perception.pipeline import Pipeline, unique_id_offset
 from vrf_perception.ros.autopilots import VehicleReader, open_autopilot
 from vrf_perception.ros.messages import make_header
 from vrf_perception.ros.node.camera import CameraChannel
+from vrf_perception.ros.node.changes import ChangeQueue
 from vrf_perception.ros.node.diagnostics import (
     ERROR,
     OK,
@@ -35,7 +35,6 @@ from vrf_perception.ros.node.diagnostics import (
     status_message,
 )
 from vrf_perception.ros.node.parameters import changed_values, declare_parameters
-from vrf_perception.ros.node.worker import Worker
 from vrf_perception.ros.outputs.objects import ObjectsOutput
 from vrf_perception.ros.topics import Topics
 from vrf_perception.settings import ROWS
@@ -46,9 +45,10 @@ SENSOR_POLL_SECONDS = 0.5
 
 
 class DetectorNode(LifecycleNode):
-    """Spin it with `DetectorExecutor`, so that frames are answered during a change of model.
+    """Spin it with `DetectorExecutor`, so that an exception in a callback costs only that callback.
 
     Attributes:
+        changes: where requests to change parameters wait their turn.
         settings: the parameters in force. A change replaces the whole table.
     """
 
@@ -61,7 +61,8 @@ class DetectorNode(LifecycleNode):
         self._autopilot: VehicleReader | None = None
         self._objects: ObjectsOutput | None = None
         self._detector: SharedDetector | None = None
-        self._worker: Worker | None = None
+        self._scheduler: Scheduler | None = None
+        self._recovery: Recovery | None = None
         self._announced: ModelInfo | None = None
         self._announcements = 0
         self._announcing = threading.Lock()  # the executor and a change of parameters both announce
@@ -73,7 +74,10 @@ class DetectorNode(LifecycleNode):
             super().destroy_node()
             raise
         self.add_on_set_parameters_callback(self._on_parameters)
+        self.changes = ChangeQueue(self)
         for service in self.services:
+            if service.srv_type in (SetParameters, SetParametersAtomically):
+                self.changes.serve(service)
             if service.srv_type is ChangeState:
                 service.callback = functools.partial(_answer_transition, service.callback)
         self._diagnostics = Topics(self).publisher(DiagnosticArray, "/diagnostics")
@@ -85,7 +89,9 @@ class DetectorNode(LifecycleNode):
     @property
     def fault(self) -> str | None:
         """Why the node cannot go on, once that is so. Its process should then exit."""
-        return worker.fault(self.settings.frame_timeout) if (worker := self._worker) else None
+        if (scheduler := self._scheduler) is None or (recovery := self._recovery) is None:
+            return None
+        return recovery.fault(self.settings.frame_timeout) or scheduler.fault or None
 
     @property
     def default_callback_group(self) -> CallbackGroup:
@@ -103,11 +109,10 @@ class DetectorNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
-        assert self._worker is not None
-        self._worker.resume()
+        assert self._scheduler is not None
+        self._scheduler.resume()
         for camera in self._cameras:
-            camera.health.start()
-            camera.live.start()
+            camera.start(self._scheduler)
         if self._objects is not None:
             self._objects.set_active(True)
         self._follow_cameras()
@@ -125,6 +130,7 @@ class DetectorNode(LifecycleNode):
 
     def destroy_node(self) -> None:
         self._release()
+        self.changes.close()
         super().destroy_node()
 
     def _configure(self) -> None:
@@ -137,32 +143,31 @@ class DetectorNode(LifecycleNode):
         if settings.geolocation:
             self._autopilot = open_autopilot(own_topics, Vehicle(settings, self.get_namespace()))
         self._detector = SharedDetector(settings, self._make_detector, background=True)
-        self._worker = Worker(self._detector)
         objects = ObjectMap(id_offset=unique_id_offset())
         if settings.geolocation:
             self._objects = ObjectsOutput(own_topics, objects, settings.objects_file, self._lowest_object_score)
         for index, topics in enumerate(camera_topics):
             pipeline = Pipeline(settings, self._detector, index, unique_id_offset(), objects)
-            self._cameras.append(CameraChannel(topics, pipeline, self._autopilot, self._worker.submit))
+            self._cameras.append(CameraChannel(topics, pipeline, self._autopilot))
+        self._recovery = Recovery(self._detector)
+        self._scheduler = Scheduler({camera.pipeline: camera for camera in self._cameras}, self._recovery)
         self._follow_sensors()
         self._announce(self._detector)
 
     def _stop(self) -> None:
-        if self._worker is not None:
-            self._worker.pause()
+        if self._scheduler is not None:
+            self._scheduler.pause()
             if self._objects is not None:
                 self._objects.set_active(False)
             for camera in self._cameras:
-                camera.images.close()
-                camera.live.stop()
-                camera.pipeline.reset()
+                camera.stop()
 
     def _release(self) -> None:
         with self._changing:
             self._stop()
-            if self._worker is not None:
-                self._worker.close()
-                self._worker = None
+            if self._scheduler is not None:
+                self._scheduler.close()
+                self._scheduler = self._recovery = None
             if self._objects is not None:
                 self._objects.close()
                 self._objects = None
@@ -202,16 +207,12 @@ class DetectorNode(LifecycleNode):
                 if getattr(settings, name) != getattr(self.settings, name) and not ROWS[name].live:
                     raise ConfigError(f"{name} can change only while the node is unconfigured")
             settings.check_together()
-            self._detector.apply(settings)
+            self._detector.apply(settings, [camera.pipeline for camera in self._cameras])
             self._announce(self._detector)
         self.settings = settings
-        for camera in self._cameras:
-            camera.pipeline.settings = settings
-        if self._autopilot is not None:
-            self._autopilot.vehicle.settings = settings
 
     def _follow_cameras(self) -> None:
-        if self._detector is not None and self._worker is not None and self._worker.active:
+        if self._detector is not None and self._scheduler is not None and self._scheduler.active:
             self._announce(self._detector)
             for camera in self._cameras:
                 camera.images.follow()
@@ -237,7 +238,7 @@ class DetectorNode(LifecycleNode):
             return
         info = self._detector.info
         values = {"model": info.description, "threshold": info.threshold, "rebuilds": self._detector.rebuilds}
-        if self._worker is None or not self._worker.active:
+        if self._scheduler is None or not self._scheduler.active:
             yield "model", Status(WARN, "not active", values)
             return
         if time.monotonic() - self._detector.rebuilt_at < WINDOW_SECONDS:
@@ -264,27 +265,3 @@ def _answer_transition(change_state: Callable[[Any, Any], Any], request: Any, re
 
 def _one_line(error: Exception) -> str:
     return " ".join((str(error) if isinstance(error, VrfError) else f"{type(error).__name__}: {error}").split())
-
-
-class DetectorExecutor(Executor):
-    """Runs callbacks on the spinning thread, except changes of parameters, which may load a model."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._reports = FirstReports()
-
-    def spin_once(self, timeout_sec: float | None = None) -> None:
-        try:
-            handler, entity, node = self.wait_for_ready_callbacks(timeout_sec=timeout_sec)
-        except (ShutdownException, TimeoutException):
-            return
-        if getattr(entity, "srv_type", None) in (SetParameters, SetParametersAtomically):
-            threading.Thread(target=self._run, args=(handler, node), name="parameters", daemon=True).start()
-        else:
-            self._run(handler, node)
-
-    def _run(self, handler: Any, node: Any) -> None:
-        handler()
-        error = handler.exception()
-        if error is not None and node is not None and self._reports.is_new(repr(error)):
-            node.get_logger().error(f"a callback failed: {''.join(traceback.format_exception(error))}")

@@ -7,10 +7,10 @@ import numpy as np
 from sensor_msgs.msg import CompressedImage
 from std_msgs.msg import Header
 
-from vrf_perception.media.streams import Stream, StreamFrame, check_readable
+from vrf_perception.media.frame import Frame
+from vrf_perception.media.streams import Stream, check_readable
 from vrf_perception.ros.messages import byte_array, make_header
 from vrf_perception.ros.topics import Topics
-from vrf_perception.ros.video_topics import VideoFrame
 from vrf_perception.settings import Settings
 from vrf_perception.settings.sources import redact
 
@@ -25,29 +25,25 @@ class StreamInput:
         topics: Topics,
         settings: Settings,
         camera: int,
-        on_frame: Callable[[VideoFrame], None],
+        on_frame: Callable[[Frame], None],
         on_lost: Callable[[int, str], None],
     ) -> None:
         self._source, self._on_frame, self._on_lost = settings.source[camera], on_frame, on_lost
         check_readable(self._source)
-        self.topic, self._node = topics.resolve(settings.image_topic), topics.node
+        self.topic, self._topics = topics.resolve(settings.image_topic), topics
         self._frame_id = topics.name(settings.source_frame).lstrip("/")
         self._compressed = topics.publisher(CompressedImage, f"{self.topic}/compressed")
         self._stream: Stream | None = None
 
     def follow(self) -> None:
         if self._stream is None:
-            self._node.get_logger().info(f"reading {redact(self._source)}")
-            clock = self._node.get_clock()
-            self._stream = Stream(self._source, self._on_stream_frame, self._on_lost, lambda: clock.now().nanoseconds)
+            self._topics.node.get_logger().info(f"reading {redact(self._source)}")
+            self._stream = Stream(self._source, self._on_stream_frame, self._on_lost, self._topics.now)
 
     def close(self) -> None:
         if self._stream is not None:
             self._stream.stop()
             self._stream = None
-
-    def decode(self, message: VideoFrame) -> np.ndarray:
-        return message.to_bgr()
 
     def offer(self, header: Header, bgr: np.ndarray) -> None:
         if self._compressed.get_subscription_count():
@@ -64,5 +60,6 @@ class StreamInput:
     def explain_loss(self) -> str:
         return "check the link to the camera"
 
-    def _on_stream_frame(self, frame: StreamFrame) -> None:
-        self._on_frame(VideoFrame(make_header(frame.stamp, self._frame_id), frame.to_bgr))
+    def _on_stream_frame(self, frame: Frame) -> None:
+        frame.label = make_header(round(frame.stamp * 1e9), self._frame_id)
+        self._on_frame(frame)

@@ -15,6 +15,7 @@ from vrf_perception.geo.objects.geojson import read_geojson, write_geojson
 from vrf_perception.messages.writing import serialize_objects
 from vrf_perception.ros.messages import LATCHED_QOS, make_header
 from vrf_perception.ros.topics import Topics
+from vrf_perception.threads import supervised
 
 PERIOD = 1.0  # s between two lists, at least
 BYTES_A_SECOND = 100_000  # on the topic, which is 900 objects. A longer list goes out less often, so its cost is level.
@@ -41,8 +42,7 @@ class ObjectsOutput:
             self._continue(self._file)
         self._publisher = topics.publisher(MapObjectArray, "objects", LATCHED_QOS)
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="objects", daemon=True)
-        self._thread.start()
+        self._thread = supervised("objects", self._run, self._on_fault)
 
     def set_active(self, active: bool) -> None:
         """While the node is not active, the list is saved but not published."""
@@ -70,6 +70,9 @@ class ObjectsOutput:
             write_geojson(file, self.objects.objects())
         except OSError as error:
             raise ConfigError(f"objects_file {file} cannot be used: {error.strerror}") from None
+
+    def _on_fault(self, fault: str) -> None:
+        self.problem = fault
 
     def _run(self) -> None:
         closing, wait = False, 0.0

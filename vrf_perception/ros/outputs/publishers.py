@@ -1,4 +1,7 @@
-"""One camera's publishers. Optional outputs are computed only while someone subscribes."""
+"""One camera's publishers. Optional outputs are computed only while someone subscribes.
+
+Each frame's `label` is its header.
+"""
 
 from typing import Any
 
@@ -11,6 +14,7 @@ from visualization_msgs.msg import ImageMarker, MarkerArray
 from vrf_msgs.msg import FrameTiming, TargetArray
 from vrf_perception.detections import Detections
 from vrf_perception.media.drawing import draw_detections
+from vrf_perception.media.frame import Frame
 from vrf_perception.messages import writing
 from vrf_perception.pipeline import Result
 from vrf_perception.ros.messages import LATCHED_QOS, image_message, make_header
@@ -44,19 +48,17 @@ class Publishers:
         source = {"method": model.description, "database_location": model.weights, "database_version": version}
         self._vision_info.publish(VisionInfo(header=header, **source))
 
-    def detections(self, header: Header, result: Result, settings: Settings) -> None:
-        labels, threshold = _labels(result.model, settings), settings.hypothesis_threshold
-        self._detections.publish(writing.serialize_detections(header, result.detections, labels, threshold))
+    def detections(self, result: Result) -> None:
+        self._detections.publish(_serialize(result.frame.label, result.detections, result))
 
-    def tracks(self, header: Header, result: Result, settings: Settings) -> None:
+    def tracks(self, result: Result) -> None:
         assert result.tracks is not None
-        labels, threshold = _labels(result.model, settings), settings.hypothesis_threshold
-        self._tracks.publish(writing.serialize_detections(header, result.tracks, labels, threshold))
+        self._tracks.publish(_serialize(result.frame.label, result.tracks, result))
 
-    def targets(self, header: Header, result: Result, settings: Settings) -> None:
-        """`header` names the world frame."""
-        assert result.targets is not None
-        targets, labels = result.targets, _labels(result.model, settings)
+    def targets(self, result: Result) -> None:
+        assert result.targets is not None and result.viewpoint is not None
+        header = Header(stamp=result.frame.label.stamp, frame_id=result.viewpoint.world_frame)
+        targets, labels = result.targets, _labels(result)
         self._targets.publish(writing.serialize_targets(header, targets, labels))
         if self._detections_3d.get_subscription_count():
             self._detections_3d.publish(writing.serialize_detections_3d(header, targets, labels))
@@ -66,24 +68,27 @@ class Publishers:
     def live_is_wanted(self) -> bool:
         return bool(self._live_tracks.get_subscription_count() or self._overlay.get_subscription_count())
 
-    def live(self, header: Header, boxes: Detections, model: ModelInfo, settings: Settings) -> None:
+    def live(self, frame: Frame, boxes: Detections, result: Result) -> None:
         if self._live_tracks.get_subscription_count():
-            labels, threshold = _labels(model, settings), settings.hypothesis_threshold
-            self._live_tracks.publish(writing.serialize_detections(header, boxes, labels, threshold))
+            self._live_tracks.publish(_serialize(frame.label, boxes, result))
         if self._overlay.get_subscription_count():
-            self._overlay.publish(writing.serialize_overlay(header, boxes))
+            self._overlay.publish(writing.serialize_overlay(frame.label, boxes))
 
-    def debug_image(self, header: Header, result: Result) -> None:
+    def debug_image(self, result: Result) -> None:
         if self._debug_image.get_subscription_count():
             drawn = draw_detections(result.bgr, result.boxes, result.model.class_names)
-            self._debug_image.publish(image_message(drawn, header))
+            self._debug_image.publish(image_message(drawn, result.frame.label))
 
     def timing(self, **fields: Any) -> None:
         if self._timing.get_subscription_count():
             self._timing.publish(FrameTiming(**fields))
 
 
-def _labels(model: ModelInfo, settings: Settings) -> tuple[str, ...]:
+def _serialize(header: Header, boxes: Detections, result: Result) -> bytes:
+    return writing.serialize_detections(header, boxes, _labels(result), result.settings.hypothesis_threshold)
+
+
+def _labels(result: Result) -> tuple[str, ...]:
     """What `class_id` holds for each class."""
-    names = model.class_names
-    return names if settings.class_id_format == "name" else tuple(map(str, range(len(names))))
+    names = result.model.class_names
+    return names if result.settings.class_id_format == "name" else tuple(map(str, range(len(names))))
