@@ -4,7 +4,7 @@
 
 A photo lies flat under the rendered flight's path, and is given 25 and then 300 objects, of which one in five drives.
 A video is enlarged to 1080p and gets MFA-YOLO-n's real detections. Its poses are the same, so they do not fit it.
-The ground's height is not given, so parallax runs. Both checkouts get the same calls, and take turns.
+The ground's height is not given, so parallax runs. The checkouts take turns. Each runs the steps as its node does.
 """
 
 import argparse
@@ -116,7 +116,9 @@ def measure(folder):
         bgr, detector.found = np.array(stored), found[index]
         (result,) = detect([pipeline], [bgr], [stamp])
         result = timed("tracking", pipeline.track, result)
-        viewpoint = timed("viewpoint", rig.viewpoint, stamp, bgr=bgr)
+        viewpoint = timed(
+            "viewpoint", rig.viewpoint, stamp, bgr=result.frame.pyramid() if hasattr(result, "frame") else bgr
+        )
         result = timed("locating", pipeline.locate, result, viewpoint)
         timed("merging", pipeline.merge, result, viewpoint)
     return [used[step] for step in STEPS]

@@ -45,7 +45,7 @@ class Detections:
     @property
     def confidence(self) -> np.ndarray:
         """[N] each object's best score."""
-        return self.scores.max(1)
+        return best_scores(self.scores)
 
     @property
     def class_id(self) -> np.ndarray:
@@ -59,6 +59,11 @@ class Detections:
         """The rows picked by a mask, a slice, an index or a list of indices."""
         rows = [rows] if isinstance(rows, int | np.integer) else rows
         return Detections(self.xyxy[rows], self.scores[rows], None if self.track_id is None else self.track_id[rows])
+
+
+def best_scores(scores: np.ndarray) -> np.ndarray:
+    """[N] the highest of each row. NumPy takes several times as long for a maximum along such a short last axis."""
+    return np.maximum.reduce(np.ascontiguousarray(scores.T))
 
 
 def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """One camera's frames to detections, tracks, targets and objects. The node, the commands and the library run this."""
 
 import contextlib
+import math
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,9 @@ from vrf_perception.shared_detector import ModelInfo, SharedDetector
 from vrf_perception.stamps import MissingStamps
 from vrf_perception.tracking import WEAKEST_SCORE, Tracker, Tracks
 
+# Frames that follow each other closely share their errors, so merging all of them places no object better.
+MERGE_SECONDS = 0.31
+
 
 @dataclass(frozen=True, eq=False)
 class Result:
@@ -33,7 +37,7 @@ class Result:
         times_ms: the time of each step since the frame arrived, which a `Scheduler` fills in.
         tracks: None until the frame is tracked.
         viewpoint, targets: None until the frame is located.
-        object_ids: for each target, what `ObjectMap.update` returned. None until the frame is merged.
+        object_ids: for each target, what `ObjectMap.update` returned. None unless the frame has been merged.
         problem: why the frame could not be located or merged, if that is so.
     """
 
@@ -100,6 +104,8 @@ class Pipeline:
         objects: a map that is shared with other cameras. By default, the pipeline has its own.
         photos: frames are seconds apart, so each one's detections are located as they are, without tracking.
         rig: gives the viewpoint of each frame that comes without one. Its vehicle then follows the pipeline's settings.
+        merge_seconds: a video's frame is not merged into `objects` if the next should come this soon after the last one
+            that was. With 0, every frame is merged.
 
     Attributes:
         settings: `detector.apply` replaces them.
@@ -114,6 +120,7 @@ class Pipeline:
         objects: ObjectMap | None = None,
         photos: bool = False,
         rig: CameraRig | None = None,
+        merge_seconds: float = MERGE_SECONDS,
     ) -> None:
         self.settings = settings or Settings()
         self.settings.check_together()
@@ -122,7 +129,8 @@ class Pipeline:
         self.objects = ObjectMap(id_offset=id_offset) if objects is None else objects
         self.rig, self._missing_stamps = rig, MissingStamps()
         self._locator: Locator | None = None
-        self._id_offset = id_offset
+        self._id_offset, self._merge_seconds = id_offset, merge_seconds
+        self._merged_at = self._located_at = -math.inf
         self._class_names: tuple[str, ...] = ()
 
     def __call__(self, bgr: np.ndarray, stamp: float, viewpoint: Viewpoint | None = None) -> Result:
@@ -191,9 +199,13 @@ class Pipeline:
         return replace(result, viewpoint=viewpoint, targets=targets)
 
     def merge(self, result: Result, viewpoint: Viewpoint) -> Result:
-        """Adds the frame's targets to `objects`. Raises `CannotLocate` if the map has lost its world frame."""
+        """Adds the frame's targets to `objects`, if it is time. Raises `CannotLocate` if the map has lost its frame."""
         assert result.targets is not None, "a frame is located before it is merged"
         stamp = result.stamp if viewpoint.stamp is None else viewpoint.stamp
+        interval, self._located_at = abs(stamp - self._located_at), stamp
+        if not self._photos and abs(stamp - self._merged_at) + interval < self._merge_seconds:
+            return result
+        self._merged_at = stamp
         ids = self.objects.update(result.targets, result.model.class_names, stamp, viewpoint, self.camera, result.bgr)
         return replace(result, object_ids=ids)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
@@ -85,6 +86,7 @@ class Camera:
         return cls(matrix, int(width), int(height), distortion, fisheye, rectification if turned else np.eye(3))
 
     @classmethod
+    @functools.lru_cache(maxsize=8)
     def from_fov(cls, degrees: float, width: int, height: int) -> Camera:
         """A camera of which only the horizontal field of view is known, as from a data sheet."""
         focal = width / 2 / np.tan(np.radians(degrees) / 2)
@@ -135,14 +137,18 @@ class Camera:
 
         A ray is NaN where the distortion cannot be undone, as in corners that the calibration did not reach.
         """
-        pixels = np.asarray(points, float).reshape(-1, 1, 2) - 0.5
-        rays = np.dstack([pixels, np.ones((len(pixels), 1))]) @ np.linalg.inv(self.matrix).T
+        pixels = np.asarray(points, float).reshape(-1, 2) - 0.5
+        rays = pixels @ self._inverse[:, :2].T + self._inverse[:, 2]
         if len(pixels) and (self.fisheye or self.distortion.any()):
-            rays[..., :2] = self._undistort(pixels)
+            rays[:, :2] = self._undistort(pixels[:, None])[:, 0]
             project = cv2.fisheye.projectPoints if self.fisheye else cv2.projectPoints
-            again = project(rays, np.zeros(3), np.zeros(3), self.matrix, self.distortion)[0].reshape(pixels.shape)
-            rays[~(np.abs(again - pixels).max((1, 2)) < _ROUND_TRIP)] = np.nan
-        return (rays / np.linalg.norm(rays, axis=2, keepdims=True))[:, 0] @ self.rectification
+            again = project(rays[:, None], np.zeros(3), np.zeros(3), self.matrix, self.distortion)[0].reshape(-1, 2)
+            rays[~(np.abs(again - pixels).max(1) < _ROUND_TRIP)] = np.nan
+        return rays / np.sqrt(np.einsum("ij,ij->i", rays, rays))[:, None] @ self.rectification
+
+    @functools.cached_property
+    def _inverse(self) -> np.ndarray:
+        return np.linalg.inv(self.matrix)
 
     def _undistort(self, pixels: np.ndarray) -> np.ndarray:
         if self.fisheye:

@@ -56,6 +56,11 @@ class PosePath:
         self._rows: deque[np.ndarray] = deque(maxlen=length)  # a position, a rotation and `resets`; NaN if unknown
         self._last = 0  # the newest row's time, in steps
 
+    @property
+    def until(self) -> float:
+        """The time of the newest pose."""
+        return self._last * PATH_STEP if self._rows else -math.inf
+
     def extend(self, until: float, pose_at: Callable[[float], Pose]) -> None:
         last, reach = math.floor(until / PATH_STEP), math.ceil((LONGEST_STEP - OFFSETS[0]) / PATH_STEP)
         if not reach - len(self._rows) <= last - self._last <= reach or not self._rows:
@@ -129,7 +134,8 @@ class Delay:
         """Takes each frame. `picture` is None if its stamp is in doubt."""
         if picture is None and self.std < NEGLIGIBLE:
             return
-        self._path.extend(stamp, pose_at)
+        if self.std >= NEGLIGIBLE or abs(stamp - self._path.until) > LONGEST_STEP:  # else only a window reads the path
+            self._path.extend(stamp, pose_at)
         seconds = stamp - self._previous
         if picture is None or picture.size != (camera.width, camera.height) or 0 <= seconds < LEAST_STEP:
             return
@@ -141,6 +147,7 @@ class Delay:
         ready = [step for step in self._steps if step.end + OFFSETS[-1] < stamp - PATH_STEP]
         if len(ready) >= LEAST_STEPS and ready[-1].end - ready[0].start >= WINDOW:
             del self._steps[: len(ready)]
+            self._path.extend(stamp, pose_at)
             self._update(self._likelihoods(ready))
 
     def with_errors(self, pose: Pose, stamp: float) -> tuple[Pose, np.ndarray | None]:
@@ -161,14 +168,15 @@ class Delay:
         return marked.widened(now.T * self._chances[known[0]] @ now), drift
 
     def _add_step(self, start: float, end: float, camera: Camera, *corners: np.ndarray) -> None:
-        before, after = (camera.rays(np.column_stack([each.real, each.imag])) for each in corners)
+        before, after = camera.rays(np.array(corners).view(float)).reshape(2, -1, 3)
         usable = np.isfinite(before + after).all(1)
         if usable.mean() > 0.5:
             before, after = before[usable], after[usable]
             middle = (before + after) / np.linalg.norm(before + after, axis=1, keepdims=True)
-            moments = middle.T @ middle
+            moments, products = middle.T @ middle, before.T @ after
             inverse = np.linalg.inv(len(middle) * np.eye(3) - moments)
-            self._steps.append(_Step(start, end, inverse @ np.cross(before, after).sum(0), moments, inverse))
+            crossed = (products - products.T)[[1, 2, 0], [2, 0, 1]]  # the sum of the rays' cross products
+            self._steps.append(_Step(start, end, inverse @ crossed, moments, inverse))
 
     def _likelihoods(self, steps: list[_Step]) -> np.ndarray | None:
         """Of each offset, or None if the window shows nothing. Arrays below are [offsets, steps, ...]."""

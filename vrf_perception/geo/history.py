@@ -24,6 +24,7 @@ JUMP_SIGMAS = 6.0  # times the RMS of the source's recent prediction errors
 NOISE_LEARNING_RATE = 0.1  # per pose
 RATE_BASELINE = 0.1  # s; over a shorter time, jitter in the stamps would spoil a rate
 
+_IDENTITY = np.eye(6)
 T = TypeVar("T")
 
 
@@ -266,5 +267,7 @@ def _moved(reading: PoseReading, step: np.ndarray, error: np.ndarray) -> Pose:
     """The pose a `step` on from the reading, with `error` as further standard deviations."""
     turn = np.array(_turn_between((0, 0, 0, 1), reading.xyzw), float)
     rotation = cv2.Rodrigues(step[3:])[0] @ cv2.Rodrigues(turn)[0]  # SciPy's would take most of a lookup's time
-    covariance = np.diag(error**2) + (0 if reading.covariance is None else reading.covariance)
+    covariance = _IDENTITY * error**2
+    if reading.covariance is not None:
+        covariance += reading.covariance
     return Pose(step[:3] + reading.position, rotation, covariance, reading.resets)

@@ -5,6 +5,7 @@ Its covariance is J Σ Jᵀ, summed over the independent causes: the box, the he
 Each object has its own g, from a terrain, from parallax or from a level plane.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -39,6 +40,7 @@ EDGE = 0.004  # a box this near the frame's edge, as a share of the frame's long
 # Parallax overrules a terrain where either of these holds. Take-off from a roof, for one, ties a terrain too high.
 CONTRADICTION = 3.0  # it sees ground below the terrain by this many standard deviations
 TERRAIN_PREFERENCE = 2.0  # parallax is this many times as sure
+_PIXEL_STEPS = np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,24 +108,23 @@ class Locator:
             self._velocities.restart()
             self._resets = pose.resets
         middles = (xyxy[:, :2] + xyxy[:, 2:]) / 2
-        steps = np.array([[0, 0], [1, 0], [0, 1]])
-        rays = camera.rays(middles[:, None] + steps).reshape(-1, 3, 3) @ pose.rotation.T
+        rays = (camera.rays(middles[:, None] + _PIXEL_STEPS) @ pose.rotation.T).reshape(-1, 3, 3)
         heights = self._heights[tracks.class_id]
-        tilt_error = np.sqrt(max(pose.covariance[3, 3], pose.covariance[4, 4]))
-        steep = -rays[:, 0, 2] >= np.sin(min(max(self._min_depression, 4 * tilt_error), np.pi / 2))
+        tilt_error = math.sqrt(max(pose.covariance[3, 3], pose.covariance[4, 4]))
+        steep = -rays[:, 0, 2] >= math.sin(min(max(self._min_depression, 4 * tilt_error), np.pi / 2))
         rows = np.flatnonzero(steep & np.isfinite(rays).all((1, 2)))
         hits, in_view = self._cast(Rays(pose.position, rays[rows, 0], heights[rows] / 2, tilt_error), ground)
         drop = pose.position[2] - hits.heights - heights[rows] / 2
-        rows, hits, drop = rows[drop > 0], hits.of(drop > 0), drop[drop > 0]
-        unplaced = len(tracks) - len(rows)
-        tracks, xyxy, rays, heights = tracks[rows], xyxy[rows], rays[rows], heights[rows]
+        if unplaced := len(tracks) - int(np.count_nonzero(below := drop > 0)):
+            rows, hits, drop = rows[below], hits.of(below), drop[below]
+            tracks, xyxy, middles, rays, heights = tracks[rows], xyxy[rows], middles[rows], rays[rows], heights[rows]
 
         ray = rays[:, 0]
         distance = drop / -ray[:, 2]
         reach = ray * distance[:, None]
         per_pixel = (rays[:, 1:] - ray[:, None]).swapaxes(1, 2) * distance[:, None, None]  # [N, 3, 2] metres
         pixel_error, trusted = _pixel_error(tracks, camera)
-        box_errors, lens_errors = per_pixel * pixel_error[:, None], per_pixel @ camera.calibration_errors(middles[rows])
+        box_errors, lens_errors = per_pixel * pixel_error[:, None], per_pixel @ camera.calibration_errors(middles)
         by_box, by_pose, by_ground, jacobians = _covariances(
             reach, box_errors, lens_errors, heights, pose, hits.stds, ground.measured
         )
@@ -133,18 +134,19 @@ class Locator:
         ids = np.arange(len(tracks)) if tracks.track_id is None else tracks.track_id
         # A ranged ground moves with the altitude's error, so its changes are noise, not corrections.
         noise, lean = (by_pose + by_ground, 0 * ray[:, :2]) if ground.measured else (by_pose, ray[:, :2] / ray[:, 2:])
-        drifts = jacobians[:, :2] @ (np.zeros((6, 6)) if drift is None else drift) @ jacobians[:, :2].swapaxes(1, 2)
+        drifts = np.zeros((len(ids), 2, 2)) if drift is None else _propagated(jacobians[:, :2], drift)
         sightings = Sightings(positions[:, :2], by_box[:, :2, :2], noise[:, :2, :2], drifts, lean, hits)
         motion = self._velocities.update(ids, stamp, sightings, trusted & named & on_time)
-        footprint = ((xyxy[:, 2:] - xyxy[:, :2]) * np.linalg.norm(per_pixel, axis=1)).max(1)
-        sizes = np.column_stack([footprint, footprint, heights])
+        sides = (xyxy[:, 2:] - xyxy[:, :2]) * np.sqrt(np.einsum("nij,nij->nj", per_pixel, per_pixel))
+        footprint = np.maximum(sides[:, 0], sides[:, 1])
+        sizes = np.array([footprint, footprint, heights]).T
         geodetic = None if anchor is None else anchor.to_geodetic(positions)
         return Targets(tracks, positions, by_box + by_pose + by_ground, *motion, sizes, geodetic, unplaced, in_view)
 
     def _cast(self, rays: Rays, ground: Ground) -> tuple[Hits, Ground]:
         """The best that is known of the ground under each object, and of the ground in the middle of them all."""
         middle = rays.directions.sum(0) if len(rays.lifts) else np.array([0.0, 0.0, -1.0])
-        directions = np.vstack([rays.directions, middle / np.linalg.norm(middle)])
+        directions = np.concatenate([rays.directions, [middle / math.hypot(*middle)]])
         rays = rays._replace(directions=directions, lifts=np.append(rays.lifts, 0))
         hits = level = ground.level_hits(rays)
         summary, mapped = ground, np.zeros(len(directions), bool)
@@ -164,11 +166,12 @@ class Locator:
 
 def _pixel_error(tracks: Detections, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
     """[N, 2] the error of each box's middle, and [N] whether the box is a whole, detected one."""
-    sides, size = tracks.xyxy[:, 2:] - tracks.xyxy[:, :2], np.array([camera.width, camera.height])
+    sides, size = tracks.xyxy[:, 2:] - tracks.xyxy[:, :2], (camera.width, camera.height)
     detected = getattr(tracks, "detected", np.ones(len(tracks), bool))
-    cut = np.minimum(tracks.xyxy[:, :2], size - tracks.xyxy[:, 2:]) < EDGE * size.max()
+    cut = np.minimum(tracks.xyxy[:, :2], size - tracks.xyxy[:, 2:]) < EDGE * max(size)
     error = np.hypot(np.where(detected, BOX_ERROR, PREDICTED_BOX_ERROR)[:, None] * sides, PIXEL_ERROR)
-    return np.where(cut, CUT_BOX_ERROR * sides.max(1, keepdims=True) + PIXEL_ERROR, error), detected & ~cut.any(1)
+    cut_error = CUT_BOX_ERROR * np.maximum(sides[:, :1], sides[:, 1:]) + PIXEL_ERROR
+    return np.where(cut, cut_error, error), detected & ~(cut[:, 0] | cut[:, 1])
 
 
 def _covariances(
@@ -185,19 +188,30 @@ def _covariances(
     `reach` runs from the camera to each object. The two kinds of errors, [N, 3, K], are in metres at that distance.
     """
     lean = reach[:, :2] / reach[:, 2:]  # how far the point slides when the plane rises by a metre
-    onto_ground = np.zeros((len(reach), 3, 3))
-    onto_ground[:, :2, :2], onto_ground[:, :2, 2] = np.eye(2), -lean
     farther = np.hypot(1, ground_stds / reach[:, 2])[:, None, None]  # angles count for more if the ground is lower
-    by_pose = np.concatenate([onto_ground, -onto_ground @ cross_matrix(reach) * farther], 2)
-    if ranged:
-        by_pose[:, :, 2] = (0, 0, 1)
+
+    def onto_ground(errors: np.ndarray) -> np.ndarray:
+        """[N, 2, K] where errors [N, 3, K] of the point go as it slides back along its ray, to the ground."""
+        return errors[:, :2] - lean[:, :, None] * errors[:, 2:]
+
+    by_pose = np.zeros((len(reach), 3, 6))
+    by_pose[:, 0, 0] = by_pose[:, 1, 1] = 1
+    by_pose[:, :, 2] = (0, 0, 1) if ranged else np.concatenate([-lean, np.zeros((len(reach), 1))], 1)
+    by_pose[:, :2, 3:] = -onto_ground(cross_matrix(reach)) * farther
     by_box = np.zeros((len(reach), 3, 3))  # a column for one standard deviation of each independent cause
-    by_box[:, :, :2], by_box[:, :2, 2] = onto_ground @ box_errors * farther, lean * HEIGHT_ERROR * heights[:, None]
-    by_lens = onto_ground @ lens_errors * farther
-    by_ground = np.column_stack([lean, np.ones(len(reach))]) * ground_stds[:, None]
-    return (
-        by_box @ by_box.swapaxes(1, 2),
-        by_pose @ pose.covariance @ by_pose.swapaxes(1, 2) + by_lens @ by_lens.swapaxes(1, 2),
-        by_ground[:, :, None] * by_ground[:, None],
-        by_pose,
-    )
+    by_box[:, :2, :2], by_box[:, :2, 2] = onto_ground(box_errors) * farther, lean * HEIGHT_ERROR * heights[:, None]
+    by_ground = np.concatenate([lean * ground_stds[:, None], ground_stds[:, None]], 1)
+    by_camera = _propagated(by_pose, pose.covariance)
+    if lens_errors.size:
+        by_camera[:, :2, :2] += _squared(onto_ground(lens_errors) * farther)
+    return _squared(by_box), by_camera, by_ground[:, :, None] * by_ground[:, None], by_pose
+
+
+def _propagated(jacobians: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """J Σ Jᵀ for each J."""
+    return jacobians @ covariance @ jacobians.swapaxes(1, 2)
+
+
+def _squared(causes: np.ndarray) -> np.ndarray:
+    """The covariance of independent causes, which are the columns."""
+    return causes @ causes.swapaxes(1, 2)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from vrf_perception.errors import VrfError
+
+_UNCHANGED = np.eye(6)
 
 
 class CannotLocate(VrfError):
@@ -39,21 +42,29 @@ class Pose:
         return cls(np.array(position, float), Rotation.from_quat(xyzw).as_matrix())
 
     def __matmul__(self, child: Pose) -> Pose:
-        lever = self.rotation @ child.position
-        own, theirs = np.eye(6), np.zeros((6, 6))
-        own[:3, 3:] = -cross_matrix(lever)
-        theirs[:3, :3] = theirs[3:, 3:] = self.rotation
-        covariance = own @ self.covariance @ own.T + theirs @ child.covariance @ theirs.T
+        lever, carried = self.rotation @ child.position, _UNCHANGED.copy()
+        x, y, z = lever.tolist()
+        carried[:3, 3:] = (0, z, -y), (-z, 0, x), (y, -x, 0)  # how a turn of this frame moves the child
+        covariance = carried @ self.covariance @ carried.T
+        if child.covariance.any():
+            turned = np.zeros((6, 6))
+            turned[:3, :3] = turned[3:, 3:] = self.rotation
+            covariance += turned @ child.covariance @ turned.T
         return Pose(self.position + lever, self.rotation @ child.rotation, covariance, self.resets + child.resets)
 
     def widened(self, covariance: np.ndarray) -> Pose:
         """The same pose with a further, independent error."""
-        return replace(self, covariance=self.covariance + covariance)
+        return Pose(self.position, self.rotation, self.covariance + covariance, self.resets)
 
     def inverse(self) -> Pose:
         back = self.rotation.T
         jacobian = np.block([[back, back @ cross_matrix(self.position)], [np.zeros((3, 3)), back]])
         return Pose(-back @ self.position, back, jacobian @ self.covariance @ jacobian.T, self.resets)
+
+
+def turn_about_z(radians: float) -> np.ndarray:
+    cos, sin = math.cos(radians), math.sin(radians)
+    return np.array([[cos, -sin, 0.0], [sin, cos, 0.0], [0.0, 0.0, 1.0]])
 
 
 def cross_matrix(vectors: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from vrf_perception.geo.delay import Delay
 from vrf_perception.geo.geodesy import Anchor
 from vrf_perception.geo.ground import Ground
 from vrf_perception.geo.history import PoseHistory
-from vrf_perception.geo.pose import CannotLocate, Pose
+from vrf_perception.geo.pose import CannotLocate, Pose, turn_about_z
 from vrf_perception.geo.vehicle import Vehicle
 from vrf_perception.media.pyramid import Pyramid
 from vrf_perception.settings import MOUNT_REFERENCES, choose, per_camera
@@ -68,6 +68,7 @@ class CameraRig:
         self.calibration: Any = Camera.from_file(path, rectified) if path else per_camera(settings.camera_fov, camera)
         numbers, self._reference = vehicle.settings.mount_of(camera)
         self._mount = Pose.from_angles(numbers[:3], *numbers[3:]) if numbers else None
+        self._read: tuple[tuple[Any, ...], Camera] | None = None  # the latest CameraInfo's numbers, and their camera
         self._attitudes, self._mavlink = PoseHistory("gimbal attitude"), False
         self._given_offset = per_camera(settings.stamp_offset, camera)
         self.delay = self._new_delay()
@@ -104,7 +105,7 @@ class CameraRig:
             assert picture is not None, "a field of view needs the frame's size"
             camera = Camera.from_fov(camera, *picture.size)
         elif not isinstance(camera, Camera):
-            camera = Camera.from_camera_info(camera, self._rectified)
+            camera = self._camera_of(camera)
         timed = picture if stamp_std == (0 if stamp else ARRIVAL_STD) else None
         self.delay.observe(stated, lambda stamp: self._pose(stamp, frame_id), timed, camera)
         with vehicle.lock:
@@ -121,6 +122,15 @@ class CameraRig:
             pose, drift = self.delay.with_errors(pose, stated)
             ground, anchor, on_time = vehicle.ground(stamp), vehicle.anchor(stamp), stamp_std <= ARRIVAL_STD
             return Viewpoint(camera, pose, ground, anchor, vehicle.world_frame, stamp, on_time, drift)
+
+    def _camera_of(self, info: Any) -> Camera:
+        """Drivers send the same calibration with every frame, so it is read and checked only when it changes."""
+        sizes = info.width, info.height, info.binning_x, info.binning_y, info.distortion_model
+        region = info.roi.x_offset, info.roi.y_offset, info.roi.width, info.roi.height
+        numbers = *sizes, *region, np.concatenate([info.k, info.d, info.r, info.p], None).tobytes()
+        if self._read is None or self._read[0] != numbers:
+            self._read = numbers, Camera.from_camera_info(info, self._rectified)
+        return self._read[1]
 
     def _new_delay(self) -> Delay:
         settings = self.vehicle.settings
@@ -195,11 +205,14 @@ def camera_pose(body: Pose, mount: Pose, reference: str = "body") -> Pose:
     """
     reference = choose("mount_reference", reference, MOUNT_REFERENCES)
     if reference == "body":
-        return body @ mount @ OPTICAL
-    heading = np.arctan2(body.rotation[1, 0], body.rotation[0, 0]) if reference == "horizon" else 0.0
-    pivot = body @ Pose(mount.position)
-    level = replace(pivot, rotation=Pose.from_angles((0, 0, 0), yaw=np.degrees(heading)).rotation)
-    return level @ Pose(rotation=mount.rotation, covariance=mount.covariance) @ OPTICAL
+        return body @ _optical(mount)
+    heading = math.atan2(body.rotation[1, 0], body.rotation[0, 0]) if reference == "horizon" else 0.0
+    level = replace(body @ Pose(mount.position), rotation=turn_about_z(heading))
+    return level @ _optical(replace(mount, position=np.zeros(3), resets=0))
+
+
+def _optical(mount: Pose) -> Pose:
+    return Pose(mount.position, mount.rotation @ OPTICAL.rotation, mount.covariance, mount.resets)
 
 
 def mavlink_gimbal_reference(flags: int) -> str:

@@ -1,6 +1,7 @@
 """What the autopilot has reported: where the vehicle is, how high above the ground, and where on Earth."""
 
 import contextlib
+import functools
 import math
 import threading
 from collections.abc import Sequence
@@ -43,6 +44,7 @@ class Vehicle:
         self._attitudes, self._north = PoseHistory("attitude"), North()
         self._ranges: History[float] = History("valid range")
         self._fixes: History[tuple[float, float, float]] = History("fix")
+        self._latest_lookup: tuple[float, Settings, Pose] | None = None  # until a reading is added
         self._terrain = None if settings.terrain is None else Terrain(settings.terrain)
 
     @property
@@ -66,6 +68,7 @@ class Vehicle:
         if frame in (child_frame, self.settings.body_frame) or frame.rpartition("/")[2] == "base_link":
             frame = ""  # ArduPilot puts the body's name there
         with self.lock:
+            self._latest_lookup = None
             if frame != self._pose_frame:
                 self._poses.restart()
             self._pose_frame, self._child_frame = frame, child_frame
@@ -74,7 +77,7 @@ class Vehicle:
     def add_attitude(self, stamp: float, xyzw: Sequence[float]) -> None:
         """The body's attitude with a stamp of its own. From the first one on, that in the poses is ignored."""
         with self.lock:
-            first = not self._attitudes
+            self._latest_lookup, first = None, not self._attitudes
             self._attitudes.add_pose(stamp, (0, 0, 0), xyzw)
             if first and self._attitudes:
                 self._poses.restart()
@@ -84,6 +87,7 @@ class Vehicle:
     ) -> None:
         """One link of TF. A static link has no stamp."""
         with self.lock:
+            self._latest_lookup = None
             self._frames.add(parent, child, stamp, position, xyzw)
 
     def add_range(self, stamp: float, distance: float) -> None:
@@ -98,20 +102,24 @@ class Vehicle:
 
     def pose(self, stamp: float) -> Pose:
         """The body in the world. The settings supply each variance that the source does not state."""
+        with self.lock:  # a frame's viewpoint asks for its own pose several times
+            if self._latest_lookup is None or self._latest_lookup[:2] != (stamp, self.settings):
+                self._latest_lookup = stamp, self.settings, self._look_up(stamp)
+            return self._latest_lookup[2]
+
+    def _look_up(self, stamp: float) -> Pose:
         settings = self.settings
-        angles = np.radians([settings.tilt_std, settings.tilt_std, settings.heading_std])
-        assumed = np.square([*[settings.position_std] * 3, *angles])
-        with self.lock:
-            timeout, world, body = settings.pose_timeout, self.world_frame, self._body_frame()
-            if not self._poses and settings.pose_topic is None:
-                return self._frames.lookup(world, body, stamp, timeout, body).widened(np.diag(assumed))
-            pose, stated = self._poses.at(stamp, timeout), self._poses.near(stamp, timeout)[0][1].covariance
-            pose = pose.widened(np.diag(assumed if stated is None else assumed * (stated.diagonal() == 0)))
-            if self._attitudes:
-                pose = pose @ self._attitudes.at(stamp, timeout)
-            if self._pose_frame not in ("", world):
-                pose = self._frames.lookup(world, self._pose_frame, stamp, timeout, body) @ pose
-                return replace(pose, resets=pose.resets + 1)  # it cannot be compared with one in the poses' own frame
+        assumed = _assumed_covariance(settings.position_std, settings.tilt_std, settings.heading_std)
+        timeout, world, body = settings.pose_timeout, self.world_frame, self._body_frame()
+        if not self._poses and settings.pose_topic is None:
+            return self._frames.lookup(world, body, stamp, timeout, body).widened(assumed)
+        pose, stated = self._poses.at(stamp, timeout), self._poses.near(stamp, timeout)[0][1].covariance
+        pose = pose.widened(assumed if stated is None else assumed * (stated.diagonal() == 0))
+        if self._attitudes:
+            pose = pose @ self._attitudes.at(stamp, timeout)
+        if self._pose_frame not in ("", world):
+            pose = self._frames.lookup(world, self._pose_frame, stamp, timeout, body) @ pose
+            return replace(pose, resets=pose.resets + 1)  # it cannot be compared with one in the poses' own frame
         return pose
 
     def mount(self, frame_id: str, stamp: float) -> Pose:
@@ -176,6 +184,11 @@ class Vehicle:
         """Stacks that fly several vehicles put each one's frames in its namespace."""
         own = f"{self._namespace}/base_link"
         return self.settings.body_frame or self._child_frame or (own if own in self._frames else "base_link")
+
+
+@functools.lru_cache(maxsize=1)
+def _assumed_covariance(position_std: float, tilt_std: float, heading_std: float) -> np.ndarray:
+    return np.diag(np.square([*[position_std] * 3, *np.radians([tilt_std, tilt_std, heading_std])]))
 
 
 def _known_part(covariance: np.ndarray | None) -> np.ndarray | None:

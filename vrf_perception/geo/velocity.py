@@ -18,6 +18,7 @@ together, it is the pose that has jumped, and all filters start again.
 """
 
 import math
+import statistics
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,15 @@ NOISE_SHARE_LIMITS = (0.01, 1.0)  # of the pose's covariance
 NOISE_MARGIN = 3.0  # the share settles where the median NIS is a third of its expectation, to err on the safe side
 NOISE_LEARNING_RATE = 0.25  # per frame
 MAX_GRADE = 0.35  # the steepest street; a steeper slope in a terrain is a wall or a tree, which no target climbs
+
+_IDENTITY, _SIGNS = np.eye(2), np.array([[1, -1], [-1, 1]])
+_INITIAL_COVARIANCE = INITIAL_SPEED_STD**2 * _IDENTITY
+# F and Q, flattened, as the factors of 1, dt, dt² and dt³.
+_TRANSITION = np.reshape([np.eye(4), np.eye(4, k=2), np.zeros((4, 4)), np.zeros((4, 4))], (4, 16))
+_PROCESS_COVARIANCE = PROCESS_NOISE**2 * np.reshape(
+    [np.zeros((4, 4)), np.diag([0, 0, 1, 1]), (np.eye(4, k=2) + np.eye(4, k=-2)) / 2, np.diag([1, 1, 0, 0]) / 3],
+    (4, 16),
+)
 
 
 class Sightings(NamedTuple):
@@ -79,41 +89,46 @@ class VelocityFilter:
         Rows that are not `trusted` get their velocity so far, and leave it unchanged.
         """
         positions, box_noise, pose_noise, drifts, leans, ground = sightings
-        slopes = ground.slopes * (np.linalg.norm(ground.slopes, axis=1, keepdims=True) < MAX_GRADE)
+        slopes = ground.slopes * (np.hypot(*ground.slopes.T) < MAX_GRADE)[:, None]
         noise = box_noise + self._noise_share * pose_noise
         states, covariances = np.zeros((len(ids), 4, 2)), np.zeros((len(ids), 4, 4))
         states[:, :2, 0], states[:, :2, 1], covariances[:, :2, :2] = positions, leans, noise
-        covariances[:, 2:, 2:] = INITIAL_SPEED_STD**2 * np.eye(2)
+        covariances[:, 2:, 2:] = _INITIAL_COVARIANCE
         ages = stamp - self._stamps
         interval = self._frame_interval(stamp)
         memory = min(max(FORGET_SECONDS, 3.5 * interval), MAX_INTERVAL)
         recent = np.flatnonzero((ages >= -JUMP_SECONDS) & (ages < memory))
-        _, rows, known = np.intersect1d(ids, self._ids[recent], return_indices=True)
-        known, trusted = recent[known], trusted.copy()
+        stored = dict(zip(self._ids[recent].tolist(), recent.tolist(), strict=True))
+        known = np.array([stored.get(identity, -1) for identity in ids.tolist()], np.intp)
+        rows, trusted = np.flatnonzero(known >= 0), trusted.copy()
+        known = known[rows]
         trusted[rows] &= ages[known] > 0  # a late or frozen stamp does not say how long the target took
 
-        state, covariance = _predict(self._states[known], self._covariances[known], np.maximum(ages[known], 0))
-        climb = (slopes[rows] * (state - self._states[known])[:, :2, 0]).sum(1)
+        before, age = self._states.take(known, 0), ages[known]
+        state, covariance = _predict(before, self._covariances.take(known, 0), np.maximum(age, 0))
+        climb = np.einsum("ij,ij->i", slopes[rows], state[:, :2, 0] - before[:, :2, 0])
         state[..., 0] += state[..., 1] * (ground.heights[rows] - self._heights[known] - climb)[:, None]
         innovation = states[rows, :2] - state[:, :2]
-        inverse_s = np.linalg.inv(covariance[:, :2, :2] + noise[rows])
-        nis, measured = (innovation * (inverse_s @ innovation))[..., 0].sum(1), trusted[rows]
+        inverse_s, _ = _inverse(covariance[:, :2, :2] + noise[rows])
+        nis, measured = np.einsum("ni,nij,nj->n", innovation[..., 0], inverse_s, innovation[..., 0]), trusted[rows]
         kept = ~measured | (nis <= GATE)
         if measured.any():
-            median = min(float(np.median(nis[measured])), GATE)
+            median = min(statistics.median(nis[measured].tolist()), GATE)
             share = self._noise_share * (1 + NOISE_LEARNING_RATE * (NOISE_MARGIN * median / 2 - 1))
-            self._noise_share = float(np.clip(share, *NOISE_SHARE_LIMITS))
+            self._noise_share = min(max(share, NOISE_SHARE_LIMITS[0]), NOISE_SHARE_LIMITS[1])
             if median > SHARED_GATE:
                 kept[:], recent = False, recent[:0]
         gain = covariance[:, :, :2] @ inverse_s * measured[:, None, None]
         states[rows[kept]] = (state + gain @ innovation)[kept]
         covariances[rows[kept]] = (covariance - gain @ covariance[:, :2])[kept]
-        unchecked = ~measured | ((ages[known] > 1.5 * interval) & (covariance[:, 0, 0] > NEIGHBOUR_DISTANCE**2))
+        unchecked = ~measured | ((age > 1.5 * interval) & (covariance[:, 0, 0] > NEIGHBOUR_DISTANCE**2))
         first_step = measured & (covariance[:, 2, 2] >= INITIAL_SPEED_STD**2)
-        swapped = np.clip(SWAP_RATE * np.abs(ages[known]) * unchecked, FIRST_STEP_SWAP * first_step, 1) * kept
-        covariances[rows, 2:, 2:] += swapped[:, None, None] * INITIAL_SPEED_STD**2 * np.eye(2)
+        swapped = np.minimum(np.maximum(SWAP_RATE * np.abs(age) * unchecked, FIRST_STEP_SWAP * first_step), 1) * kept
+        covariances[rows, 2:, 2:] += swapped[:, None, None] * _INITIAL_COVARIANCE
 
-        others = recent[~np.isin(self._ids[recent], ids[trusted])]
+        is_replaced = np.zeros(len(self._ids), bool)
+        is_replaced[known[trusted[rows]]] = True
+        others = recent[~is_replaced[recent]]
         self._ids = np.concatenate([self._ids[others], ids[trusted]])
         self._stamps = np.concatenate([self._stamps[others], np.full(trusted.sum(), stamp)])
         self._heights = np.concatenate([self._heights[others], ground.heights[trusted]])
@@ -122,9 +137,10 @@ class VelocityFilter:
         by_ground = states[:, 2:, 1] * ground.stds[:, None]
         doubt = covariances[:, 2:, 2:] + by_ground[:, :, None] * by_ground[:, None] + drifts
         velocities, widened = _favour_slow(states[:, 2:, 0], doubt)
-        uphill = np.concatenate([np.broadcast_to(np.eye(2), noise.shape), slopes[:, None]], 1)  # [N, 3, 2]
+        uphill = np.empty((len(ids), 3, 2))
+        uphill[:, :2], uphill[:, 2] = _IDENTITY, slopes
         widened = uphill @ (widened + pose_noise / DRIFT_SECONDS**2) @ uphill.swapaxes(1, 2)
-        return (uphill @ velocities[..., None])[..., 0], widened
+        return np.einsum("nij,nj->ni", uphill, velocities), widened
 
     def _frame_interval(self, stamp: float) -> float:
         """The shorter of the last two intervals, so that one pause is not taken for the frame rate."""
@@ -139,19 +155,21 @@ def _favour_slow(velocities: np.ndarray, covariances: np.ndarray) -> tuple[np.nd
 
     A speed within its own noise shrinks towards zero, and a significant one is kept.
     """
-    slow = SLOW_SPEED_STD**2 * np.eye(2)
-    weight = np.linalg.inv(covariances + slow)
-    scaled = (weight @ velocities[..., None])[..., 0]
-    likelihood = np.sqrt(np.linalg.det(weight)) * np.exp(-(scaled * velocities).sum(1) / 2)
+    weight, determinant = _inverse(covariances + SLOW_SPEED_STD**2 * _IDENTITY)
+    scaled = np.einsum("nij,nj->ni", weight, velocities)
+    likelihood = np.exp(-np.einsum("ij,ij->i", scaled, velocities) / 2) / np.sqrt(determinant)
     odds = SLOW_PRIOR_ODDS * INITIAL_SPEED_STD**2 * likelihood
     shift = (odds / (1 + odds))[:, None] * (velocities - SLOW_SPEED_STD**2 * scaled)
     return velocities - shift, covariances + shift[:, :, None] * shift[:, None]
 
 
+def _inverse(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of 2x2 matrices, and their determinants. NumPy's own calls LAPACK for each."""
+    determinant = matrices[:, 0, 0] * matrices[:, 1, 1] - matrices[:, 0, 1] * matrices[:, 1, 0]
+    return matrices[:, ::-1, ::-1].swapaxes(1, 2) * _SIGNS / determinant[:, None, None], determinant
+
+
 def _predict(states: np.ndarray, covariances: np.ndarray, seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    seconds = seconds[:, None, None]
-    position, rate, coupling = np.diag([1, 1, 0, 0]), np.diag([0, 0, 1, 1]), np.eye(4, k=2)
-    transition = np.eye(4) + seconds * coupling
-    noise = seconds**3 / 3 * position + seconds**2 / 2 * (coupling + coupling.T) + seconds * rate
-    covariances = transition @ covariances @ transition.swapaxes(1, 2) + PROCESS_NOISE**2 * noise
-    return transition @ states, covariances
+    powers = np.vander(seconds, 4, increasing=True)
+    transition, noise = ((powers @ terms).reshape(-1, 4, 4) for terms in (_TRANSITION, _PROCESS_COVARIANCE))
+    return transition @ states, transition @ covariances @ transition.swapaxes(1, 2) + noise

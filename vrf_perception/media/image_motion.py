@@ -45,12 +45,12 @@ def measure_motion(before: np.ndarray, after: np.ndarray, scale: int) -> Motion 
         return None
     if before.shape != after.shape:
         before = cv2.resize(before, after.shape[::-1], interpolation=cv2.INTER_AREA)
-    # Finding corners costs more than following them, and a window holds one even if it is a pixel off.
-    halved = cv2.resize(before, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    corners = cv2.goodFeaturesToTrack(halved, CORNERS, qualityLevel=0.01, minDistance=SPACING * max(halved.shape))
-    if corners is None:
+    halved = cv2.pyrDown(
+        before
+    )  # corners are found four times as fast there, and a window holds one that is a pixel off
+    if (corners := cv2.goodFeaturesToTrack(halved, CORNERS, 0.01, SPACING * max(halved.shape))) is None:
         return None
-    starts = 2 * corners + 0.5
+    starts = 2 * corners
     ends, found, _ = cv2.calcOpticalFlowPyrLK(
         before, after, starts, starts.copy(), winSize=(WINDOW, WINDOW), maxLevel=SEARCH_LEVELS, criteria=CONVERGED
     )

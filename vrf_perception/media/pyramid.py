@@ -78,19 +78,16 @@ class Pyramid:
 
     def _make(self, index: int) -> np.ndarray:
         if index not in (0, self._coarse):
-            return _shrink(self.level(index - 1), 2, 2)
+            return _shrink(self.level(index - 1), 2)
         assert self._image is not None
-        # Most frames need only the coarse level, so a level reads only two rows for each of its own, and not every column.
+        # Most frames need only the coarse level, so a level converts only the four pixels that make each of its own.
         scale = self.scale << index
         skip = max(scale // 2, 1)
-        rows = self._image[min(skip // 2, len(self._image) - 1) :: skip]
-        grey = rows if rows.ndim == 2 else cv2.cvtColor(rows, cv2.COLOR_BGR2GRAY)
-        if skip > 1:
-            grey = _shrink(grey, skip, 1, cv2.INTER_LINEAR)
-        return _shrink(grey, scale // skip, scale // skip)
+        samples = self._image if skip == 1 else _shrink(self._image, skip, cv2.INTER_NEAREST_EXACT)
+        return _shrink(samples if samples.ndim == 2 else cv2.cvtColor(samples, cv2.COLOR_BGR2GRAY), scale // skip)
 
 
-def _shrink(grey: np.ndarray, across: int, down: int, interpolation: int = cv2.INTER_AREA) -> np.ndarray:
-    """Smaller by whole factors. Rows and columns that are left over are left out, so that the scale is exact."""
-    height, width = max(grey.shape[0] // down, 1), max(grey.shape[1] // across, 1)
-    return cv2.resize(grey[: down * height, : across * width], (width, height), interpolation=interpolation)
+def _shrink(image: np.ndarray, factor: int, interpolation: int = cv2.INTER_AREA) -> np.ndarray:
+    """Rows and columns that are left over are left out, so that the scale is exact."""
+    height, width = (max(side // factor, 1) for side in image.shape[:2])
+    return cv2.resize(image[: factor * height, : factor * width], (width, height), interpolation=interpolation)

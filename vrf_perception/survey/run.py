@@ -65,7 +65,7 @@ def survey(
         with SightingLog(draft.parent) as sightings:
             objects = ObjectMap(MAX_OBJECTS, on_merge=sightings.merge)
             detector = SharedDetector(settings, make_detector)
-            pipeline = Pipeline(settings, detector, objects=objects, photos=not recording.is_video)
+            pipeline = Pipeline(settings, detector, objects=objects, photos=not recording.is_video, merge_seconds=0)
             mosaic = Mosaic(recording.viewpoints)
             frames, unplaced = _process(recording, pipeline, sightings, mosaic)
             objects.close_tracks()

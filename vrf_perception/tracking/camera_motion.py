@@ -6,6 +6,7 @@ z (turn and zoom), conj z (shear), z² and |z|² (perspective), which is a homog
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,8 @@ INITIAL = 4.0  # seconds of process noise that make up the first velocity's vari
 MEMORY = 5.0  # seconds over which the velocity decays, since no camera pans for ever
 JOLT = 0.3  # share of an innovation that may be undone or repeated in the next frame
 REACH = 1.5  # view radii beyond which the field is not extrapolated, since its squared terms would explode
+_IDENTITY = np.eye(5)
+_UNIT_NOISE = np.diag(np.square([PAN, TURN, SHEAR, PERSPECTIVE, PERSPECTIVE]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +42,7 @@ class Warp:
     def given(self, basis: np.ndarray, shifts: np.ndarray, weights: np.ndarray | float) -> Warp:
         """The Kalman correction, in information form, by measured `shifts` whose weights are inverse variances."""
         weighted = basis.conj().T * weights
-        covariance = np.linalg.inv(np.linalg.inv(self.covariance) + weighted @ basis)
+        covariance = np.linalg.solve(_IDENTITY + self.covariance @ (weighted @ basis), self.covariance)
         return Warp(self.terms + covariance @ (weighted @ (shifts - self.shift(basis))), covariance)
 
 
@@ -54,7 +57,7 @@ class CameraMotion:
 
     @property
     def radius(self) -> float:
-        return float(np.hypot(*self.view)) / 2
+        return math.hypot(*self.view.tolist()) / 2
 
     def basis(self, points: np.ndarray) -> np.ndarray:
         """[N, 5] each term's effect at the points."""
@@ -69,14 +72,14 @@ class CameraMotion:
 
     def expect(self, seconds: float) -> Warp:
         """The Kalman prediction of the motion over the next `seconds`."""
-        q = np.diag((self.radius * np.array([PAN, TURN, SHEAR, PERSPECTIVE, PERSPECTIVE])) ** 2)
+        q = self.radius**2 * _UNIT_NOISE
         p = INITIAL * q if self._covariance is None else self._covariance
-        f = np.exp(-seconds / MEMORY)
+        f = math.exp(-seconds / MEMORY)
         return Warp(self._velocity * f * seconds, (p * f**2 + q * seconds) * seconds**2 + q * SHAKE**2)
 
     def learn(self, expected: Warp, found: Warp, seconds: float) -> None:
         """Takes the motion that was found as the new velocity, which a large innovation makes less certain."""
-        jolt = np.diag(np.abs(JOLT * (found.terms - expected.terms)) ** 2)
+        jolt = _IDENTITY * np.abs(JOLT * (found.terms - expected.terms)) ** 2
         self._velocity = found.terms / seconds
         self._covariance = (found.covariance + jolt) / seconds**2
 

@@ -8,7 +8,7 @@ park, and probably a shadow beside one person on an empty square.
 
 import numpy as np
 
-from vrf_perception.detections import Detections, box_area, box_intersection
+from vrf_perception.detections import Detections, best_scores, box_area, box_intersection
 from vrf_perception.tracking.table import TrackTable
 
 SURE_SCORE = 0.8  # a box that scores this needs no more evidence
@@ -23,6 +23,7 @@ LASTING_HITS = 3  # sightings that chance does not string together
 BANDS = 5  # equal ranges of score, each counted on its own, since weak boxes flicker more
 PRIOR = (3.0, 1.0)  # lasting and flickering boxes assumed before any is seen, so that the first frame is reported
 MEMORY = 100.0  # boxes remembered in each band, so that the odds follow a change of scene
+_BAND_EDGES = np.arange(1, BANDS, dtype=np.float32) / BANDS
 
 
 class Confirmation:
@@ -50,7 +51,8 @@ class Confirmation:
         self._learn(tracks)
         # 1 in an empty scene, and falling steeply, so that a street with ten objects is already a crowd.
         sparseness = 1 / (1 + (objects / HALF_SPARSE) ** 4)
-        rows = np.flatnonzero(tracks.ids == 0)
+        if not len(rows := np.flatnonzero(tracks.ids == 0)):
+            return rows
         seen = source[rows] >= 0
         score = np.append(detections.confidence, 0)[source[rows]]
         if sparseness > 0.01:  # a crowd's overlaps would take long, and change nothing
@@ -64,16 +66,18 @@ class Confirmation:
 
     def existence(self, tracks: TrackTable) -> np.ndarray:
         """[tracks] the probability that each is more than a flicker."""
-        lasted, flickered = self._counts[0] + PRIOR[0], self._counts[1] + PRIOR[1]
-        young, existence = tracks.hits < LASTING_HITS, np.ones(len(tracks))
-        existence[young] = (lasted / (lasted + flickered))[_band(tracks.scores[young])]
+        young, existence = (tracks.hits < LASTING_HITS).nonzero()[0], np.ones(len(tracks))
+        if len(young):
+            lasted, flickered = self._counts[0] + PRIOR[0], self._counts[1] + PRIOR[1]
+            existence[young] = (lasted / (lasted + flickered))[_band(tracks.scores[young])]
         return existence
 
     def _learn(self, tracks: TrackTable) -> None:
         """Counts the new tracks that have just been seen a second time (row 0), or missed at once (row 1)."""
         rows = np.flatnonzero(np.where(tracks.misses == 0, tracks.hits == 2, tracks.hits + tracks.misses == 2))
-        np.add.at(self._counts, (tracks.misses[rows], _band(tracks.scores[rows])), 1)
-        self._counts /= np.maximum(self._counts.sum(0) / MEMORY, 1)
+        if len(rows):
+            np.add.at(self._counts, (tracks.misses[rows], _band(tracks.scores[rows])), 1)
+            self._counts /= np.maximum(self._counts.sum(0) / MEMORY, 1)
 
 
 def credible(xyxy: np.ndarray, score: np.ndarray, threshold: float) -> np.ndarray:
@@ -86,7 +90,7 @@ def credible(xyxy: np.ndarray, score: np.ndarray, threshold: float) -> np.ndarra
 
 
 def _band(scores: np.ndarray) -> np.ndarray:
-    return (scores.max(1) * BANDS).astype(np.intp).clip(0, BANDS - 1)
+    return np.searchsorted(_BAND_EDGES, best_scores(scores), "right")
 
 
 def _overlap_with_better(xyxy: np.ndarray, score: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
 
+from vrf_perception.detections import best_scores
 from vrf_perception.media import appearance
 from vrf_perception.tracking.table import Measurements, TrackTable, to_boxes, to_shapes
 
 GATE, LEEWAY = 3.0, 1.5  # a pair is not considered beyond this Mahalanobis distance, plus this many box sizes
-FREEDOM = 4.0  # degrees of freedom of the Student's t that innovations follow: a detector's errors have heavy tails
 # A match must be likelier than the box being new or false. Both are counts a frame, per unit of log width and height.
 NEW_OBJECTS = 0.005  # for each object in view, so a lost track is sought further afield in an empty scene
 FALSE_BOXES = 0.2  # at a score of 0.5; the count goes with the square of the odds against the score
@@ -41,29 +40,30 @@ def match(tracks: TrackTable, boxes: Measurements, view: np.ndarray, objects: fl
     # Gate: keep the pairs that are near enough, by the track's variance or by a jump's.
     spread = np.maximum(tracks.variance[:, 0], tracks.variance[:, 1])
     jump = spread + (JUMP_SPEED * np.hypot(*view) * np.minimum(tracks.unseen, JUMP_SECONDS)) ** 2 * (tracks.misses <= 1)
-    distances = cdist(tracks.shapes[:, :2], boxes.shapes[:, :2], "sqeuclidean")
     leeway = LEEWAY**2 * np.exp(tracks.shapes[:, 2] + tracks.shapes[:, 3])
-    near = np.flatnonzero(distances < (GATE**2 * jump + leeway)[:, None])
-    rows, columns = np.divmod(near, max(len(boxes.shapes), 1))
+    rows, columns = _within(tracks.shapes[:, :2], GATE**2 * jump + leeway, boxes.shapes[:, :2])
 
     # The likelihood of each pair, from the squared Mahalanobis distances of its place and of its size.
     predicted, measured = tracks.shapes.take(rows, 0), boxes.shapes.take(columns, 0)
+    distances = (measured[:, 0] - predicted[:, 0]) ** 2 + (measured[:, 1] - predicted[:, 1]) ** 2
     _extend_past_edge(predicted, measured, boxes.cut.take(columns, 0))
     s = tracks.variance.take(rows, 0) + boxes.variance.take(columns, 0)
     errors = (measured - predicted) ** 2 / s
     usual = _density(errors[:, 0] + errors[:, 1], np.sqrt(s[:, 0] * s[:, 1]))
-    jumping = (JUMP_CHANCE / tracks.hits**2)[rows] * _density(distances.take(near) / jump[rows], jump[rows])
+    jumping = (JUMP_CHANCE / tracks.hits**2)[rows] * _density(distances / jump[rows], jump[rows])
     alike = _density(errors[:, 2] + errors[:, 3], np.sqrt(s[:, 2] * s[:, 3]))
 
     # Its log odds against a new or false box, given how likely the track is to be detected, its class and its colours.
-    track_score = tracks.scores.max(1)
+    track_score = best_scores(tracks.scores)
     detectable = existence * track_score * tracks.hits / (tracks.hits + tracks.misses)
     odds_against = (1 - boxes.confidence) / (boxes.confidence + 1e-3)
     unrelated = (NEW_OBJECTS * max(objects, 1) + FALSE_BOXES * odds_against**2) / view.prod()
-    odds = np.log(((usual + jumping) * alike * detectable[rows] / unrelated[columns]).clip(1e-300))
-    likely = np.flatnonzero(odds > 0)
-    rows, columns, odds = rows[likely], columns[likely], odds[likely]
-    odds -= CLASS_COST * (1 - np.einsum("ij,ij->i", _unit(tracks.scores)[rows], _unit(boxes.scores)[columns]))
+    odds = (usual + jumping) * alike * detectable[rows] / unrelated[columns]
+    likely = np.flatnonzero(odds > 1)
+    rows, columns, odds = rows[likely], columns[likely], np.log(odds[likely])
+    odds -= CLASS_COST * (
+        1 - np.einsum("ij,ij->i", _unit(tracks.scores).take(rows, 0), _unit(boxes.scores).take(columns, 0))
+    )
     odds += appearance.log_likelihood_ratio(tracks.colours.take(rows, 0), boxes.colours.take(columns, 0))
 
     gains = odds + PRIORITY * (track_score * (tracks.ids > 0))[rows] * boxes.confidence[columns]
@@ -71,6 +71,15 @@ def match(tracks: TrackTable, boxes: Measurements, view: np.ndarray, objects: fl
     chosen = kept[_assign(rows[kept], columns[kept], gains[kept])]
     pairs = likely[chosen]
     return Matches(rows[chosen], columns[chosen], predicted[pairs], measured[pairs], jumping[pairs] > usual[pairs])
+
+
+def _within(centres: np.ndarray, squared_radii: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of each circle and each point inside it. |c - p|² < r² is tested as one product of matrices."""
+    circles = np.array(
+        [*-2 * centres.T, np.ones(len(centres)), np.einsum("ij,ij->i", centres, centres) - squared_radii]
+    )
+    lifted = np.array([*points.T, np.einsum("ij,ij->i", points, points), np.ones(len(points))])
+    return np.divmod(np.flatnonzero(circles.T @ lifted < 0), max(len(points), 1))
 
 
 def _extend_past_edge(predicted: np.ndarray, measured: np.ndarray, cut: np.ndarray) -> None:
@@ -86,8 +95,12 @@ def _extend_past_edge(predicted: np.ndarray, measured: np.ndarray, cut: np.ndarr
 
 
 def _density(squared_error: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """Student's t over a plane; `squared_error` is the squared Mahalanobis distance."""
-    return (1 + squared_error / FREEDOM) ** (-FREEDOM / 2 - 1) / (2 * np.pi * variance)
+    """Student's t with four degrees of freedom, over a plane: a detector's errors have heavy tails.
+
+    `squared_error` is the squared Mahalanobis distance.
+    """
+    base = 1 + squared_error / 4
+    return 1 / (base * base * base * (2 * np.pi * variance))  # a power would take ten times as long
 
 
 def _unit(scores: np.ndarray) -> np.ndarray:

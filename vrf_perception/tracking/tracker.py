@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from vrf_perception.detections import Detections
+from vrf_perception.detections import Detections, best_scores
 from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.media import appearance
 from vrf_perception.media.image_motion import Motion
@@ -52,7 +52,7 @@ class Tracks(Detections):
     detected: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
 
     def __getitem__(self, rows: Any) -> Tracks:
-        rows = np.atleast_1d(np.arange(len(self))[rows])
+        rows = [rows] if isinstance(rows, int | np.integer) else rows
         return Tracks(self.xyxy[rows], self.scores[rows], self.track_id[rows], self.detected[rows])
 
 
@@ -180,8 +180,9 @@ class Tracker:
 
         # 5. Give an identity to each track that now has enough evidence, and report those that have one.
         confirmed = state.confirmation.confirm(state.tracks, detections, source, float(threshold), objects, seconds)
-        state.tracks.ids[confirmed[np.argsort(source[confirmed])]] = self._last_id + 1 + np.arange(len(confirmed))
-        self._last_id += len(confirmed)
+        if len(confirmed):
+            state.tracks.ids[confirmed[np.argsort(source[confirmed])]] = self._last_id + 1 + np.arange(len(confirmed))
+            self._last_id += len(confirmed)
         missed = self._missed_in_view()
         state.tracks.average_scores(missed, 0)
         return self._report(detections, boxes, source, missed if len(rows) else missed[:0])
@@ -283,7 +284,7 @@ class Tracker:
         frame = np.minimum(own[:, [0, 1, 0, 1]], 0), np.maximum(own[:, [2, 3, 2, 3]], np.tile(self._state.extent, 2))
         xyxy[: len(seen)] = np.where(boxes.cut[source[seen]], own, xyxy[: len(seen)].clip(*frame))
 
-        mean_or_latest = np.maximum(tracks.scores[rows].max(1), np.append(boxes.confidence, 0)[source[rows]])
+        mean_or_latest = np.maximum(best_scores(tracks.scores[rows]), np.append(boxes.confidence, 0)[source[rows]])
         kept = credible(xyxy, mean_or_latest.astype(np.float32), self.new_track_score)
         rows = rows[kept]
         return Tracks(xyxy[kept], tracks.scores[rows], tracks.ids[rows], source[rows] >= 0)

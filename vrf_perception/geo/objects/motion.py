@@ -81,7 +81,7 @@ def follow_motion(
     table.standing[rows] = (table.standing[rows] | rests) & ~moving & ~away
     for row, point in zip(rows[moving].tolist(), xyz[moving].tolist(), strict=True):
         if row not in table.paths:
-            table.paths[row] = [(table.since[row], table.place[row].real, table.place[row].imag, table.height[row])]
+            table.paths[row] = [(table.since[row].item(), *table.xyz(np.array([row]))[0].tolist())]
         path = table.paths[row]
         if abs(complex(*point[:2]) - complex(*path[-1][1:3])) >= PATH_STEP:
             path.append((stamp, *point))

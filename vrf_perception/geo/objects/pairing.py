@@ -37,7 +37,9 @@ def pair_rows(
         partners, layout = align(seen, stored, in_view, usual_shift)
         partners = np.where(partners < 0, -1, near[partners])
     # A row that finds no partner, as when it is leaving the frame, keeps its last one unless another takes that.
-    kept = (partners < 0) & ~(table.parent[rows, None] == partners).any(1)
+    is_taken = np.zeros(len(table.id) + 1, bool)  # the last entry stands for a parent of -1
+    is_taken[partners] = True
+    kept = (partners < 0) & ~is_taken[table.parent[rows]]
     kept &= ~table.seen_together(rows, table.parent[rows])
     table.parent[rows[~kept]] = partners[~kept]
     parents = table.parent[rows]

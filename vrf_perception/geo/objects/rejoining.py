@@ -4,6 +4,8 @@ The earlier track is carried across the gap at the mean of the two velocities. E
 no velocity of its own.
 """
 
+import bisect
+
 import numpy as np
 
 from vrf_perception.geo.objects.colours import UNLIKE, likeness
@@ -36,13 +38,16 @@ def rejoin(table: ObjectTable, rows: np.ndarray, have_ended: bool) -> None:
     if not (table.moving[old].any() or table.moving[rows].any()):
         return
     parents = table.parent[table.is_open]
-    rows, old = rows[~np.isin(rows, parents)], old[~np.isin(old, parents)]
+    is_parent = np.zeros(len(table.id), bool)
+    is_parent[parents[parents >= 0]] = True
+    rows, old = rows[~is_parent[rows]], old[~is_parent[old]]
     new = rows[:, None]
     is_after = (table.last_frame[old] < table.first_frame[new]) | (table.camera[old] != table.camera[new])
     possible = is_after & (table.first_frame[old] < table.first_frame[new]) & (table.moving[old] | table.moving[new])
-    later, earlier = np.nonzero(possible)
-    if not len(later):
+    if not possible.any():
         return
+    rows, old, possible = rows[possible.any(1)], old[possible.any(0)], possible[possible.any(1)][:, possible.any(0)]
+    later, earlier = np.nonzero(possible)
     velocities = _velocities(table, rows)[later], _velocities(table, old)[earlier]
     rows, old = rows[later], old[earlier]
     costs = _costs(table, rows, old, *velocities)
@@ -57,14 +62,16 @@ def rejoin(table: ObjectTable, rows: np.ndarray, have_ended: bool) -> None:
 
 def _velocities(table: ObjectTable, rows: np.ndarray) -> np.ndarray:
     """Each row's latest, as east + i north. NaN for a row that is not known to move."""
-    velocities = np.full(len(rows), np.nan, complex)
-    for index in np.flatnonzero(table.moving[rows]).tolist():
-        if (row := int(rows[index])) in table.paths:
-            start = table.stamp[row] - VELOCITY_SECONDS[1]
-            stamp, east, north, _ = min(table.paths[row], key=lambda point: abs(point[0] - start))
-            if table.stamp[row] - stamp > VELOCITY_SECONDS[0]:
-                velocities[index] = (table.latest[row] - complex(east, north)) / (table.stamp[row] - stamp)
-    return velocities
+    earlier = np.full((len(rows), 4), np.nan)  # the point of each path that is nearest to the usual time before its end
+    stamps = table.stamp[rows]
+    for index, (row, start) in enumerate(zip(rows.tolist(), (stamps - VELOCITY_SECONDS[1]).tolist(), strict=True)):
+        if row in table.paths:
+            after = bisect.bisect(path := table.paths[row], (start,))
+            before, later = path[max(after - 1, 0)], path[min(after, len(path) - 1)]
+            earlier[index] = before if start - before[0] <= later[0] - start else later
+    seconds = stamps - earlier[:, 0]
+    seconds[~table.moving[rows] | ~(seconds > VELOCITY_SECONDS[0])] = np.nan
+    return (table.latest[rows] - earlier[:, 1:3] @ (1, 1j)) * (1 / seconds)
 
 
 def _costs(table: ObjectTable, rows: np.ndarray, old: np.ndarray, after: np.ndarray, before: np.ndarray) -> np.ndarray:
@@ -75,17 +82,20 @@ def _costs(table: ObjectTable, rows: np.ndarray, old: np.ndarray, after: np.ndar
     # Tracks of two cameras may overlap in time, and then their latest sightings are compared.
     seconds = np.where(gap > 0, gap, table.stamp[rows] - table.stamp[old])
     error = np.where(gap > 0, table.origin[rows], table.latest[rows]) - table.latest[old] - velocity * seconds
-    error, length = error * np.exp(-1j * np.angle(velocity)), np.abs(velocity * seconds)
+    onto_way, length = np.exp(-1j * np.angle(velocity)), np.abs(velocity * seconds)
+    error *= onto_way
     squared = (error.real / (ALONG[0] + ALONG[1] * length)) ** 2 + (error.imag / (ACROSS[0] + ACROSS[1] * length)) ** 2
     turns = np.abs(after - before) > VELOCITY_CHANGE * np.maximum(np.abs(after), np.abs(before))
     for each in (rows, old):  # even a brief track shows which way it went
-        went = (table.latest[each] - table.origin[each]) * np.exp(-1j * np.angle(velocity))
+        went = (table.latest[each] - table.origin[each]) * onto_way
         turns |= ~both_known & table.moving[each] & (went.real < -np.abs(went.imag))
     same_track = (table.track[rows] == table.track[old]) & (table.camera[rows] == table.camera[old])
     squared, turns = squared / np.where(same_track, SAME_TRACK**2, 1), turns & ~same_track
     fits = (squared < 1) & ~turns & (velocity != 0) & (np.abs(seconds) < np.where(both_known, LONGEST_GAP, GLIMPSE_GAP))
-    if not fits.any():
-        return np.full(len(rows), np.inf)
-    alike = likeness(*(table.colours(each, table.painter[rows]) for each in (rows, old)))
-    fits &= (alike > UNLIKE) & np.equal(*(table.classes.family[table.judge(each)[0]] for each in (rows, old)))
-    return np.where(fits, squared - alike, np.inf)
+    costs = np.full(len(rows), np.inf)
+    if fits.any():
+        pair = rows[fits], old[fits]
+        alike = likeness(*(table.colours(each, table.painter[pair[0]]) for each in pair))
+        is_one_kind = np.equal(*(table.classes.family[table.judge(each)[0]] for each in pair))
+        costs[fits] = np.where((alike > UNLIKE) & is_one_kind, squared[fits] - alike, np.inf)
+    return costs

@@ -101,17 +101,17 @@ class Parallax:
         if (plane := self._plane) is None or len(self._offsets) < NEIGHBOURS:
             return None
         points, distances, grazing = plane.intersect(rays.origin, rays.directions, rays.lifts)
-        apart, nearest = self._corners.query(np.nan_to_num(points), NEIGHBOURS)
+        apart, nearest = self._corners.query(np.where(np.isfinite(points), points, 0), NEIGHBOURS)
         by_plane = np.sqrt(plane.variances(points) + (UNSEEN_SLOPE * apart[:, 0]) ** 2)
         errors = (
             by_plane,
-            np.sort(np.abs(self._offsets[nearest]))[:, -2],
+            np.sort(np.abs(self._offsets)[nearest])[:, -2],
             self._scale_error * distances * rays.directions[:, 2],
-            np.linalg.norm(plane.slope) * rays.angle_std * distances,
+            math.hypot(*plane.slope) * rays.angle_std * distances,
         )
         stds = np.sqrt(ROUGHNESS**2 + np.square(errors).sum(0)) * np.maximum(grazing, 1)
         heights = np.where((by_plane < unknown_stds) & (grazing < MAX_GRAZING), plane.heights(points), np.nan)
-        return Hits(heights, stds, np.tile(plane.slope, (len(points), 1)))
+        return Hits(heights, stds, np.full(points.shape, plane.slope))
 
     def _step(self, pose: Pose, matches: Matches) -> float:
         """How far the new pair's ground was from the plane in the latest pair, as when a valley has come into view."""

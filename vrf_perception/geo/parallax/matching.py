@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.spatial import cKDTree
 
 from vrf_perception.geo.camera import Camera
 from vrf_perception.geo.pose import Pose
+from vrf_perception.media.image_motion import CONVERGED
 from vrf_perception.media.pyramid import Pyramid
 
 SIDE = 640  # px to which a picture's long side is reduced; the pixels below are those of that picture
 CORNERS = 300  # at most
 SPACING = 20  # px between corners, so that a surface's share of them follows its area and not its contrast
-WINDOW = 13  # px, the side of the patch that Lucas-Kanade flow follows
+WINDOW = 12  # px, the side of the patch that Lucas-Kanade flow follows
 BOX_MARGIN = 0.25  # of a box's side, left out round it with its shadow
 LEAST_MOTION = 1.0  # px; a corner that moves less is on the landing gear, the lens or a burned-in caption
 TOLERANCE = 0.5  # px by which a corner may miss a plane that it lies on
@@ -62,12 +64,15 @@ class Keyframe:
     def rays(self, pixels: np.ndarray) -> np.ndarray:
         return self.camera.rays((pixels + 0.5) * self.zoom)
 
+    @functools.cached_property
     def clear_of_boxes(self) -> np.ndarray:
         """A mask that is zero on and round the boxes, and along the picture's edge."""
         mask, reach = np.zeros_like(self.grey), WINDOW // 2
         mask[reach:-reach, reach:-reach] = 1
         margins = BOX_MARGIN * (self.boxes[:, 2:] - self.boxes[:, :2]) + reach
-        for left, top, right, bottom in (self.boxes + np.hstack([-margins, margins])).clip(0, SIDE).astype(int):
+        for left, top, right, bottom in (
+            (self.boxes + np.hstack([-margins, margins])).clip(0, SIDE).astype(int).tolist()
+        ):
             mask[top:bottom, left:right] = 0
         return mask
 
@@ -90,8 +95,8 @@ def match(first: Keyframe, second: Keyframe, height: float) -> Matches | None:
     towards_first = (first.pose.position - second.pose.position) @ second.pose.rotation
     start, end = (focal * each[:, :2] / each[:, 2:] for each in (before, after))
     sinking = end * towards_first[2] - focal * towards_first[:2]
-    beside = cdist((first.boxes[:, :2] + first.boxes[:, 2:]) / 2, pixels[0][usable]).argsort()[:, :BESIDE].ravel()
-    if (layers := _ground_plane(start, end, sinking, beside)) is None:
+    _, beside = cKDTree(pixels[0][usable]).query((first.boxes[:, :2] + first.boxes[:, 2:]) / 2, BESIDE)
+    if (layers := _ground_plane(start, end, sinking, beside.ravel())) is None:
         return None
     still, on_ground = layers
     return Matches(before[still], after[still], on_ground[still], TOLERANCE / focal)
@@ -99,7 +104,7 @@ def match(first: Keyframe, second: Keyframe, height: float) -> Matches | None:
 
 def _follow(first: Keyframe, second: Keyframe, height: float) -> tuple[np.ndarray, np.ndarray]:
     """[N, 2] pixels in each picture. The second is warped as level ground would be, so that patches look alike."""
-    corners = cv2.goodFeaturesToTrack(first.grey, CORNERS, 0.002, SPACING, mask=first.clear_of_boxes())
+    corners = cv2.goodFeaturesToTrack(first.grey, CORNERS, 0.002, SPACING, mask=first.clear_of_boxes)
     if corners is None:
         return np.zeros((0, 2)), np.zeros((0, 2))
     shift = np.outer(second.pose.position - first.pose.position, (0, 0, 1)) / (first.pose.position[2] - height)
@@ -107,10 +112,12 @@ def _follow(first: Keyframe, second: Keyframe, height: float) -> tuple[np.ndarra
     warp, size = second.matrix @ turn @ np.linalg.inv(first.matrix), first.grey.shape[::-1]
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     warped = cv2.warpPerspective(second.grey, warp, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
-    moved, found, _ = cv2.calcOpticalFlowPyrLK(first.grey, warped, corners, corners.copy(), winSize=(WINDOW, WINDOW))
+    moved, found, _ = cv2.calcOpticalFlowPyrLK(
+        first.grey, warped, corners, corners.copy(), winSize=(WINDOW, WINDOW), criteria=CONVERGED
+    )
     moved = cv2.perspectiveTransform(moved, warp).reshape(-1, 2)
     columns, rows = np.nan_to_num(moved).clip(0, np.subtract(size, 1)).astype(int).T
-    kept = (found.ravel() == 1) & (second.clear_of_boxes()[rows, columns] == 1)
+    kept = (found.ravel() == 1) & (second.clear_of_boxes[rows, columns] == 1)
     corners = corners.reshape(-1, 2)
     kept &= np.abs(moved - corners).max(1) > LEAST_MOTION
     return corners[kept], moved[kept]
@@ -131,7 +138,7 @@ def _ground_plane(
     candidates, onto_sinking = np.ones(len(start), bool), np.exp(-1j * np.angle(sinking @ (1, 1j)))
     parallaxes: list[np.ndarray] = []  # of each corner from each plane: real and positive below it
     while len(parallaxes) < MAX_LAYERS and candidates.sum() >= least:
-        homography, _ = cv2.findHomography(start[candidates], end[candidates], cv2.RANSAC, TOLERANCE, maxIters=500)
+        homography, _ = cv2.findHomography(start[candidates], end[candidates], cv2.USAC_FAST, TOLERANCE, maxIters=500)
         if homography is None:
             break
         parallax = (end - cv2.perspectiveTransform(start[None], homography)[0]) @ (1, 1j) * onto_sinking

@@ -69,8 +69,8 @@ class Fit:
         return self.height + (points - self.reference) @ self.slope
 
     def variances(self, points: np.ndarray) -> np.ndarray:
-        terms = np.column_stack([np.ones(len(points)), points - self.reference])
-        return (terms @ self.covariance[:3, :3] * terms).sum(1)
+        arms, covariance = points - self.reference, self.covariance
+        return covariance[0, 0] + np.einsum("ij,ij->i", arms @ covariance[1:3, 1:3] + 2 * covariance[0, 1:3], arms)
 
     def intersect(
         self, origin: np.ndarray, directions: np.ndarray, lifts: np.ndarray | float
