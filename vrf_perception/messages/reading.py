@@ -26,7 +26,14 @@ def stamp_of(data: bytes) -> int:
 
 
 def restamped(data: bytes, stamp: int) -> bytes:
-    return b"".join((data[:4], struct.pack(f"{_byte_order(data)}iI", *divmod(stamp, NANOSECONDS)), data[12:]))
+    packed = struct.pack(f"{_byte_order(data)}iI", *divmod(stamp, NANOSECONDS))
+    return b"".join((data[:4], packed, memoryview(data)[12:]))  # a slice of bytes would copy a frame once more
+
+
+def length_of(data: bytes) -> int:
+    """The length of the array that follows a serialized message's header."""
+    count = struct.Struct(f"{_byte_order(data)}I").unpack_from
+    return count(data, 16 + count(data, 12)[0] + 3 & ~3)[0]
 
 
 @dataclass(frozen=True, eq=False)

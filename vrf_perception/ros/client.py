@@ -49,9 +49,10 @@ class CameraClient:
     Args:
         namespace: where the node publishes this camera's detections.
         image_topic: relative to the namespace, or absolute.
+        answers: False leaves all listening to the caller, and `receive` then gives nothing.
     """
 
-    def __init__(self, peer: Peer, namespace: str = "", image_topic: str = "image_raw") -> None:
+    def __init__(self, peer: Peer, namespace: str = "", image_topic: str = "image_raw", answers: bool = True) -> None:
         self.peer, self._namespace = peer, namespace
         self.image_topic = self.topic(image_topic)
         self.class_names: tuple[str, ...] = ()
@@ -62,8 +63,9 @@ class CameraClient:
         self._timings: deque[FrameTiming] = deque()
         # Not a SimpleQueue: in Python 3.10 its get() can block for ever when the timeout is about to end.
         self._answers: queue.Queue[tuple[bytes | None, FrameTiming, float]] = queue.Queue()
-        self.listen(Detection2DArray, "detections", self._on_array, raw=True)
-        self.listen(FrameTiming, "timing", self._on_timing)
+        if answers:
+            self.listen(Detection2DArray, "detections", self._on_array, raw=True)
+            self.listen(FrameTiming, "timing", self._on_timing)
 
     def topic(self, name: str) -> str:
         return posixpath.join(self._namespace, name)

@@ -41,3 +41,7 @@ def byte_array(data: bytes | np.ndarray) -> "array.array[int]":
 def image_message(bgr: np.ndarray, header: Header) -> Image:
     height, width = bgr.shape[:2]
     return Image(header=header, height=height, width=width, encoding="bgr8", step=3 * width, data=byte_array(bgr))
+
+
+def compressed_message(data: bytes | np.ndarray, description: str, header: Header) -> CompressedImage:
+    return CompressedImage(header=header, format=description, data=byte_array(data))

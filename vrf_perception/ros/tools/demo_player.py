@@ -21,6 +21,7 @@ from vrf_perception.messages.reading import parse_boxes, stamp_of
 from vrf_perception.ros.client import CameraClient
 from vrf_perception.ros.messages import OUTPUT_QOS, image_message, make_header, nanoseconds
 from vrf_perception.simulation import Flight, FlightFrame
+from vrf_perception.simulation.loop import Loop
 
 PATIENCE = 30.0  # seconds for the outputs that follow a frame's detections
 PASS_GAP = 60.0  # seconds between the stamps of two passes over a flight, so that no track or pose spans both
@@ -82,7 +83,7 @@ def flight_parameters(flight: Flight) -> dict[str, Any]:
     return {"geolocation": True, "pose_topic": "odom", "camera_mount": mount}
 
 
-def camera_info(flight: Flight) -> CameraInfo:
+def camera_info(flight: Flight | Loop) -> CameraInfo:
     return CameraInfo(width=flight.width, height=flight.height, k=flight.camera_matrix.ravel())
 
 

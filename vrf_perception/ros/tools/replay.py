@@ -25,7 +25,7 @@ from vrf_perception.evaluation.scoring import Evaluation
 from vrf_perception.messages.reading import NANOSECONDS, parse_boxes, restamped, stamp_of
 from vrf_perception.messages.video import format_of, frame_id_of
 from vrf_perception.ros.client import Answer
-from vrf_perception.ros.messages import IMAGE_TYPES, byte_array, image_message, make_header
+from vrf_perception.ros.messages import IMAGE_TYPES, compressed_message, image_message, make_header
 from vrf_perception.ros.tools.process import NodeError
 from vrf_perception.ros.tools.replay_node import RunningNode, open_node
 from vrf_perception.settings import within
@@ -235,5 +235,4 @@ class BagPlayer:
 
 
 def _compressed(stamp: int, frame_id: str, description: str, data: np.ndarray) -> bytes:
-    header = make_header(stamp, frame_id)
-    return serialize_message(CompressedImage(header=header, format=description, data=byte_array(data)))
+    return serialize_message(compressed_message(data, description, make_header(stamp, frame_id)))
