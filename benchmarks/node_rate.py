@@ -22,8 +22,8 @@ import numpy as np
 import psutil
 from stand_in_node import CLASSES, write_number
 
-from vrf_perception.benchmark import rates
-from vrf_perception.benchmark.scenes import ENCODINGS, flight_loop
+from vrf_perception.benchmark import ENCODINGS, rates
+from vrf_perception.benchmark.scenes import flight_loop
 from vrf_perception.ros.tools.feed import fed_node
 from vrf_perception.ros.tools.recording import record
 
@@ -32,7 +32,6 @@ PICTURES = 61  # a round of two seconds at 60 frames/s
 STAND_IN = Path(__file__).resolve().with_name("stand_in_node.py")
 NODE = ("-m", "vrf_perception.ros")
 ONE_THREAD = ("OMP_NUM_THREADS=1", "OPENCV_FOR_THREADS_NUM=1")
-WARM_UP_SECONDS = 2.0  # long enough for tracks to be confirmed and objects to be listed
 CELL = 48  # pixels of the first picture; a stored box has a cell to itself
 
 
@@ -80,7 +79,7 @@ class Bench:
         for checkout in self.args.checkouts:
             bare = self._bare_rate(checkout)
             with self._real_node(checkout) as feed:
-                rates.run_for(feed, bare / 2, WARM_UP_SECONDS)
+                rates.run_for(feed, bare / 2, rates.WARM_UP_SECONDS)
                 run = self._measure(checkout, feed, "one thread, jpeg", rates.saturate(feed, 1, bare).rate)
             bare = (bare + self._bare_rate(checkout)) / 2
             print(f"{'':>14}targets at {rates.whole_rate(run) / bare:.0%} of the bare detector's {bare:.1f} frames/s")
@@ -95,7 +94,7 @@ class Bench:
         count = self.args.objects[0]
         for checkout in self.args.checkouts:
             with self._real_node(checkout) as feed:
-                rates.run_for(feed, 5, WARM_UP_SECONDS)
+                rates.run_for(feed, 5, rates.WARM_UP_SECONDS)
                 for rate in (5, 30):
                     self._measure(checkout, feed, "one thread, jpeg", rate)
         for encoding, checkout in itertools.product(self.args.encodings, self.args.checkouts):
@@ -120,7 +119,7 @@ class Bench:
     def _stand_in_node(self, checkout, count, encoding):
         with fed_node({"weights": self.folder / f"{count}.npz"}, command=[*python_of(checkout), str(STAND_IN)]) as feed:
             feed.start(self.recordings[encoding])
-            rates.run_for(feed, 20, WARM_UP_SECONDS)
+            rates.run_for(feed, 20, rates.WARM_UP_SECONDS)
             yield feed
 
     def _measure(self, checkout, feed, case, rate):

@@ -11,7 +11,6 @@ import argparse
 import contextlib
 import functools
 import os
-import re
 import statistics
 import sys
 import tempfile
@@ -24,6 +23,7 @@ import numpy as np
 import torch
 
 from vrf_perception import Detector
+from vrf_perception.benchmark.choice import shipped_candidates
 from vrf_perception.benchmark.scenes import scenes
 from vrf_perception.cli.options import frame_size
 from vrf_perception.inference.backends.host import torch_backend
@@ -110,16 +110,11 @@ def race(contenders: dict[Key, Call], frames: list[np.ndarray]) -> dict[Key, flo
     return {key: statistics.median(values) for key, values in times.items()}
 
 
-def model_card_ap() -> dict[tuple[str, int], float]:
-    """AP by the papers' metric, the first figure in each row of the model card's table."""
-    card = (Path(__file__).parents[1] / "models" / "README.md").read_text(encoding="utf-8")
-    return {(m, int(size)): float(ap) for m, size, ap in re.findall(r"^\| `(\w+)` \| (\d+) \| ([\d.]+) /", card, re.M)}
-
-
 def plot(latency: dict[Key, float], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure, accuracy = Figure((7.5, 4.2), layout="constrained"), model_card_ap()
+    figure = Figure((7.5, 4.2), layout="constrained")
+    accuracy = {(row.model, row.resolution): row.ap for row in shipped_candidates()}
     axes = figure.subplots()
     for model in OURS:
         points = {r: (ms, accuracy[m, r]) for (m, r, form), ms in latency.items() if (m, form) == (model, "default")}

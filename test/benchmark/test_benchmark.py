@@ -2,17 +2,22 @@ import json
 
 import pytest
 
-from vrf_perception.benchmark.measure import as_text, time_frames
+from vrf_perception.benchmark import rates
+from vrf_perception.benchmark.measure import time_frames
 from vrf_perception.benchmark.subjects import Library, Sample
+from vrf_perception.benchmark.text import as_text
 from vrf_perception.cli import main
 from vrf_perception.simulation import sample_frame
 
 OPTIONS = {"model": "mfa_yolo_n", "resolution": 448, "backend": "eager", "device": "cpu"}
 
 
-def test_the_library_and_the_node_are_timed_on_the_same_frames(capsys):
+def test_the_library_and_the_node_are_timed_on_the_same_frames(capsys, monkeypatch):
+    monkeypatch.setattr(rates, "MOST_PROBES", 0)
+    monkeypatch.setattr(rates, "FIRST_RATE", 5)
     options = [f"--{name}={value}" for name, value in OPTIONS.items()]
-    assert main(["benchmark", *options, "--frames", "640x360", "--runs", "2", "--json"]) == 0
+    options += ["--frames", "640x360", "--runs", "2", "--encodings", "h264", "--seconds", "0.1"]
+    assert main(["benchmark", *options, "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     library, node = (report["interfaces"][name] for name in ("library", "node"))
     sparse, crowded = (row["objects"] for row in library["rows"])
@@ -20,7 +25,10 @@ def test_the_library_and_the_node_are_timed_on_the_same_frames(capsys):
     assert crowded > 3 * sparse
     assert {"transport", "network", "publish"} <= node["rows"][0]["stage_ms"].keys()
     assert node["peak_memory_mb"]["host"] > 100
-    assert as_text(report).count("640x360") == 4
+    (sustained,) = report["sustained"]
+    assert sustained["encoding"] == "h264" and sustained["objects"]["detections"] > 0
+    assert as_text(report).count("640x360") == 5
+    assert "The node was not measured" in as_text(report | {"sustained": []})
 
 
 def test_warm_up_is_left_out_of_the_percentiles():

@@ -1,1 +1,3 @@
-"""Times the library and the node on the same frames."""
+"""Times the library and the node, and finds the model that keeps up with a camera."""
+
+ENCODINGS = ("jpeg", "h264", "raw")  # in which the whole node is fed

@@ -1,4 +1,4 @@
-"""Runs the benchmark, and lays its results out."""
+"""Times one detector: in the library, in the node frame by frame, and in the whole node at full load."""
 
 import logging
 import time
@@ -11,7 +11,8 @@ import torch
 from tqdm import tqdm
 
 from vrf_perception import settings
-from vrf_perception.benchmark.scenes import scenes
+from vrf_perception.benchmark import ENCODINGS, rates
+from vrf_perception.benchmark.scenes import flight_loop, scenes
 from vrf_perception.benchmark.subjects import Library, Node
 from vrf_perception.inference.runtimes import installed
 
@@ -35,9 +36,18 @@ def time_frames(subject: Library | Node, frames: Sequence[np.ndarray], runs: int
 
 
 def benchmark(
-    options: Mapping[str, Any], sizes: Sequence[Size], runs: int, source: Path | None = None, node: bool = True
+    options: Mapping[str, Any],
+    sizes: Sequence[Size],
+    runs: int,
+    source: Path | None = None,
+    node: bool = True,
+    encodings: Sequence[str] = ENCODINGS,
+    seconds: float = 4.0,
 ) -> dict[str, Any]:
-    """Times a `Detector` with these options, then a node with them, on each scene at each (height, width)."""
+    """Times a `Detector` with these options, then a node with them, on each scene at each (height, width).
+
+    It then loads the whole node for `seconds` in each encoding.
+    """
     runs = settings.whole_within("runs", runs, (1, 100_000))
 
     def measure(subject: Library | Node, started: float) -> dict[str, Any]:
@@ -55,26 +65,37 @@ def benchmark(
     hardware = torch.cuda.get_device_name(library.detector.device) if library.on_gpu else "cpu"
     report = {"detector": library.detector.description, "hardware": hardware, "threads": torch.get_num_threads()}
     library.detector.close()
-    if node and not installed("rclpy"):
-        log.warning("ROS 2 is not sourced, so the node is not timed")
-    elif node:
+    sustained = []
+    if node and can_run_node():
         from vrf_perception.ros.client import running_node
 
         started = time.perf_counter()
         with running_node(options) as camera:
             interfaces["node"] = measure(Node(camera), started)
-    return report | {"runs": runs, "interfaces": interfaces}
+        sustained = sustained_rates(options, sizes, encodings, seconds, source)
+    return report | {"runs": runs, "interfaces": interfaces, "sustained": sustained}
 
 
-def as_text(report: Mapping[str, Any]) -> str:
-    lines = [f"{report['detector']} ({report['hardware']}, {report['threads']} threads), {report['runs']} runs a row"]
-    for name, result in report["interfaces"].items():
-        memory = ", ".join(f"{mb:.0f} MB {kind}" for kind, mb in result["peak_memory_mb"].items() if mb is not None)
-        lines += ["", f"{name}: ready in {result['start_up_s']:.1f} s; peak memory {memory or 'unknown'}"]
-        lines.append(f"{'frame':<11}{'scene':<9}{'objects':>8}{'p50 ms':>9}{'p99 ms':>9}  frames/s; stages in ms")
-        for row in result["rows"]:
-            rates = ", ".join(f"{rate:.1f} {way}" for way, rate in row["frames_per_second"].items())
-            stages = ", ".join(f"{stage} {ms:.2f}" for stage, ms in row["stage_ms"].items())
-            figures = f"{row['objects']:>8}{row['p50_ms']:>9.2f}{row['p99_ms']:>9.2f}"
-            lines.append(f"{row['frame']:<11}{row['scene']:<9}{figures}  {rates}; {stages}")
-    return "\n".join(lines)
+def sustained_rates(
+    options: Mapping[str, Any], sizes: Sequence[Size], encodings: Sequence[str], seconds: float, source: Path | None
+) -> list[dict[str, Any]]:
+    """What one node with tracks, targets and objects sustains, for each size and encoding."""
+    from vrf_perception.ros.tools.feed import fed_node
+    from vrf_perception.ros.tools.recording import record
+
+    rows, rate = [], rates.FIRST_RATE
+    with fed_node(options) as feed:
+        for size in tqdm(sizes, "whole node", unit="size", leave=False, disable=None):
+            loop = flight_loop(size, source)
+            for encoding in encodings:
+                feed.start(record(loop, encoding))
+                run = rates.saturate(feed, seconds, rate)
+                rows.append({"frame": f"{loop.width}x{loop.height}", "encoding": encoding, **rates.figures(run)})
+                rate = run.rate
+    return rows
+
+
+def can_run_node() -> bool:
+    if not installed("rclpy"):
+        log.warning("ROS 2 is not sourced, so the node is not timed")
+    return installed("rclpy")

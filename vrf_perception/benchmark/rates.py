@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from vrf_perception.ros.tools.feed import Feed, Output, Run
 
 KEEPING_UP = 0.95  # the share of a camera's rate that the last output must reach
+WARM_UP_SECONDS = 2.0  # for tracks to be confirmed, and a cached engine to be loaded
+FIRST_RATE = 15.0  # frames a second
 PROBE_SECONDS = 1.0
 LEAST_FRAMES = 6  # of a run, so that a slow node answers several
 MOST_PROBES = 12
@@ -40,7 +42,7 @@ def run_for(feed: Feed, rate: float, seconds: float) -> Run:
     return feed.run(rate, max(round(rate * seconds), LEAST_FRAMES))
 
 
-def saturate(feed: Feed, seconds: float, rate: float = 10.0) -> Run:
+def saturate(feed: Feed, seconds: float, rate: float = FIRST_RATE) -> Run:
     """A run with a camera that is a little faster than the node. Short probes find that rate, starting from `rate`."""
     length = min(PROBE_SECONDS, seconds)
     for _ in range(MOST_PROBES):

@@ -12,7 +12,6 @@ from vrf_perception.simulation.loop import Loop
 
 FRAMES = 8  # distinct ones, so that none stays in the CPU's cache
 LOOP_PICTURES = 25  # as raw 4K frames, they take 600 MB
-ENCODINGS = ("jpeg", "h264", "raw")
 
 
 def scenes(size: tuple[int, int], source: Path | None = None) -> dict[str, list[np.ndarray]]:
