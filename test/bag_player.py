@@ -12,7 +12,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("command", choices=["bag"]), parser.add_argument("verb", choices=["play"])
     parser.add_argument("bag", type=Path), parser.add_argument("--disable-keyboard-controls", action="store_true")
-    for option in ("--rate", "--delay", "--wait-for-all-acked"):
+    for option in ("--rate", "--delay", "--wait-for-all-acked", "--read-ahead-queue-size"):
         parser.add_argument(option, type=float)
     parser.add_argument("--topics"), parser.add_argument("--remap")
     args = parser.parse_args()

@@ -1,6 +1,9 @@
+import functools
+import importlib.util
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -145,10 +148,25 @@ def test_a_short_bag_that_is_played_again_gets_new_tracks(attached, tmp_path, mo
     assert len(identities) == len(set(identities)) == 2
 
 
-def test_ros2_bag_play_can_send_the_frames(attached, tmp_path, monkeypatch):
-    write(tmp_path / "bin" / "ros2", f'#!/bin/sh\nexec "{sys.executable}" "{bag_player.__file__}" "$@"\n').chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(replaying, "PLAYER_DELAY_SECONDS", 1)
+@pytest.fixture
+def ros2_bag(tmp_path, monkeypatch):
+    """The real `ros2 bag` where it is installed, and else a stand-in on the path."""
+    if not (shutil.which("ros2") and importlib.util.find_spec("ros2bag")):
+        script = f'#!/bin/sh\nexec "{sys.executable}" "{bag_player.__file__}" "$@"\n'
+        write(tmp_path / "bin" / "ros2", script).chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+        monkeypatch.setattr(replaying, "PLAYER_DELAY_SECONDS", 1)
+
+
+@pytest.mark.usefixtures("attached", "ros2_bag")
+def test_ros2_bag_play_joins_the_private_domain_of_a_node_that_the_replay_starts(tmp_path, monkeypatch, capsys):
+    """`attached` puts this process in another domain, which the player would inherit."""
+    monkeypatch.setattr(replay_node, "NodeProcess", functools.partial(NodeProcess, command=blob_node.COMMAND))
+    assert main(["replay", str(blob_bag(tmp_path)), "--ros2-bag-play", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["replay"]["answered"] > 0
+
+
+def test_ros2_bag_play_can_send_the_frames(attached, ros2_bag, tmp_path):
     figures = attached(blob_bag(tmp_path), "--ros2-bag-play", "--rate", 0.5)
     assert figures["replay"]["frames"] == 6 and figures["replay"]["answered"] > 0
     assert figures["coco"]["AR500"] == pytest.approx(100 - figures["replay"]["drop_rate"], abs=0.01)

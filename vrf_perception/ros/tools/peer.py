@@ -26,13 +26,17 @@ class Peer(AbstractContextManager["Peer"]):
     """An rclpy node that spins on a thread of its own; a context manager.
 
     It joins the private domain of `process` or, without one, the domain of the environment.
+
+    Attributes:
+        environment: the variables with which another process joins the same domain, with the same DDS profile.
     """
 
     def __init__(self, process: NodeProcess | None = None) -> None:
         self.process = process
+        self.environment = process.environment if process else transport.profile_environment()
         self._context = rclpy.Context()
         transport.keep_frame_memory()
-        with transport.environment(process.environment if process else transport.profile_environment()):
+        with transport.environment(self.environment):
             self._context.init(args=[], initialize_logging=False)
             self.node = rclpy.create_node(
                 f"vrf_client_{os.getpid()}", context=self._context, enable_rosout=False, start_parameter_services=False

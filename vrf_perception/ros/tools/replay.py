@@ -24,6 +24,7 @@ from vrf_perception.evaluation.deliveries import Deliveries, Truth
 from vrf_perception.evaluation.scoring import Evaluation
 from vrf_perception.messages.reading import NANOSECONDS, parse_boxes, restamped, stamp_of
 from vrf_perception.messages.video import format_of, frame_id_of
+from vrf_perception.ros import transport
 from vrf_perception.ros.client import Answer
 from vrf_perception.ros.messages import IMAGE_TYPES, compressed_message, image_message, make_header
 from vrf_perception.ros.tools.process import NodeError
@@ -34,6 +35,7 @@ from vrf_perception.settings import within
 WARM_UP_LEADS_SECONDS = (60.0, 60.1)
 LAST_ANSWER_SECONDS = 30.0
 PLAYER_DELAY_SECONDS = 3  # for the node to discover `ros2 bag play` before its first frame
+PLAYER_READ_AHEAD = 50  # frames; rosbag2's default of 1,000 takes 6 GB of raw 1080p
 
 log = logging.getLogger("vrf_perception")
 
@@ -136,7 +138,9 @@ class BagPlayer:
             raise DataError(f"the frames of {self._topic} have no stamps: use --realtime, which stamps them")
         schedule = {stamp: seconds for stamp, seconds in schedule.items() if self._has_picture(stamp)}
         self._camera.disconnect()
-        with subprocess.Popen(self._player_command(rate), stdin=subprocess.DEVNULL, stdout=sys.__stderr__) as player:
+        with transport.environment(self._node.peer.environment):
+            player = subprocess.Popen(self._player_command(rate), stdin=subprocess.DEVNULL, stdout=sys.__stderr__)
+        with player:
             try:
                 while player.poll() is None:
                     if answer := self._camera.receive(timeout=0.1):
@@ -211,6 +215,7 @@ class BagPlayer:
     def _player_command(self, rate: float) -> list[str]:
         command = ["ros2", "bag", "play", str(self._bag.path.resolve()), "--disable-keyboard-controls"]
         command += ["--rate", str(rate), "--delay", str(PLAYER_DELAY_SECONDS), "--wait-for-all-acked", "5000"]
+        command += ["--read-ahead-queue-size", str(PLAYER_READ_AHEAD)]
         return [*command, "--topics", self._topic, "--remap", f"{self._topic}:={self._camera.image_topic}"]
 
     def _await_answer(self, last: int) -> None:
