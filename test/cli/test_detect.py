@@ -114,8 +114,9 @@ def test_ctrl_c_ends_a_live_source_with_its_video_and_its_totals(tmp_path, capsy
     port, handler = free_port(), signal.getsignal(signal.SIGINT)
     with Camera(port), contextlib.redirect_stdout(InterruptedLines(3)) as out:
         status, _, err = detect(capsys, f"udp://{HOST}:{port}", "--track", "-o", tmp_path / "out.mp4")
-    assert (status, len(out.getvalue().splitlines()), FrameSource(tmp_path / "out.mp4").count) == (0, 3, 3)
-    assert "tracks in 3 frames" in err and signal.getsignal(signal.SIGINT) is handler
+    lines = len(out.getvalue().splitlines())  # frames that were under way are finished
+    assert status == 0 and 3 <= lines == FrameSource(tmp_path / "out.mp4").count
+    assert f"tracks in {lines} frames" in err and signal.getsignal(signal.SIGINT) is handler
 
 
 def test_an_annotated_photo_keeps_its_geotag(tmp_path, capsys):

@@ -27,8 +27,8 @@ class Scripted:
         self.stage_ms = {}
         self.found = Detections(XYXY, np.eye(10)[[CAR, BUS]] * [[car_score], [0.9]])
 
-    def stream(self, frames):
-        return (self.found[self.found.confidence >= self.threshold] for _ in frames)
+    def batch(self, frames):
+        return [self.found[self.found.confidence >= self.threshold] for _ in frames]
 
 
 def rows(model_classes, data_classes, scores, **criteria):
