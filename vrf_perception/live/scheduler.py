@@ -14,6 +14,7 @@ import statistics
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from vrf_perception.media.frame import Frame
 from vrf_perception.pipeline import Listener, Pipeline, Result, detect_frames
 from vrf_perception.threads import supervised
 
-RECENT_BATCHES = 5  # the median time of this many predicts when the network will be free
+RECENT_BATCHES = 5  # the median times of this many predict when the network will be free
 LEAST_DECODE_SECONDS = 0.001  # a frame that takes less, such as a raw one, gains nothing from another thread
 
 
@@ -32,18 +33,33 @@ class _Camera:
     listener: Listener
     newest: Frame | None = None
     chosen: Frame | None = None  # to be detected next, and perhaps being decoded
-    chosen_until: float = math.inf  # after this time, the choice is made again
+    chosen_until: float = math.inf  # after this time, a newer frame could have been decoded in its place
     served_at: float = -math.inf
     decode_seconds: float = 0.0  # of its latest frame
 
-    def choose(self, until: float = math.inf) -> None:
+    def choose(self) -> None:
         if self.newest is not None:
             self.drop(self.chosen)
-            self.chosen, self.chosen_until, self.newest = self.newest, until, None
+            self.chosen, self.chosen_until, self.newest = self.newest, math.inf, None
 
     def drop(self, frame: Frame | None) -> None:
         if frame is not None:
             self.listener.dropped()
+
+
+class _UsualTime:
+    """How long a step has taken of late. It is infinite until the step has run."""
+
+    def __init__(self) -> None:
+        self.seconds = math.inf
+        self._recent: deque[float] = deque(maxlen=RECENT_BATCHES)
+
+    @contextlib.contextmanager
+    def measuring(self) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self._recent.append(time.monotonic() - started)
+        self.seconds = statistics.median_low(self._recent)
 
 
 class _Outcome(NamedTuple):
@@ -53,7 +69,7 @@ class _Outcome(NamedTuple):
 
 
 class Scheduler:
-    """Serves the pipelines of one detector. It holds at most four frames of each, so output never trails a camera.
+    """Serves the pipelines of one detector. It holds at most five frames of each, so output never trails a camera.
 
     Args:
         recovery: mends the detector after a fault. Without it, faults are only passed on to the listeners.
@@ -71,8 +87,8 @@ class Scheduler:
         self._pauses = 0  # so far; what was taken before the latest pause is dropped
         self._closing, self._is_idle = False, True
         self._free_at = math.inf  # when the network should be ready for its next batch, while that is known
-        self._batch_seconds: deque[float] = deque(maxlen=RECENT_BATCHES)
-        self._unfinished: tuple[int, list[_Outcome]] | None = None  # the batch that the finisher has, with `_pauses`
+        self._network_time, self._finisher_time = _UsualTime(), _UsualTime()
+        self._unfinished: deque[tuple[int, list[_Outcome]]] = deque()  # batches, each with `_pauses` as it was taken
         parts = {"decoder": self._decode_ahead, "detector": self._detect_batches, "finisher": self._finish_batches}
         self._threads = [supervised(name, run, self._on_fault) for name, run in parts.items()]
 
@@ -84,6 +100,8 @@ class Scheduler:
                 return camera.drop(frame)
             camera.drop(camera.newest)
             camera.newest = frame
+            if self._free_at < math.inf:  # else the network is about to start, or nothing has been chosen
+                camera.chosen_until = min(camera.chosen_until, frame.received + camera.decode_seconds)
             if self._is_idle:
                 camera.choose()
                 self._is_idle = False
@@ -105,7 +123,7 @@ class Scheduler:
     def drain(self) -> None:
         """Returns once every frame that has been submitted is finished or dropped."""
         with self._changed:
-            self._changed.wait_for(lambda: self._is_idle and self._unfinished is None)
+            self._changed.wait_for(lambda: self._is_idle and not self._unfinished)
 
     def close(self) -> None:
         """Waits for the frame that the detector is working on."""
@@ -134,7 +152,7 @@ class Scheduler:
                     frame.to_bgr()
 
     def _frames_to_decode(self) -> list[Frame]:
-        """Waits until it is time to choose the next frames. The network may be late by as long again as they take."""
+        """Waits until it is time to choose the next frames."""
         with self._changed:
             while not self._closing:
                 cameras = [camera for camera in self._next_cameras() if camera.chosen is None]
@@ -145,7 +163,7 @@ class Scheduler:
                     self._changed.wait(self._free_at - now - seconds)
                 else:
                     for camera in cameras:
-                        camera.choose(until=now + 2 * seconds)
+                        camera.choose()
                     return [camera.chosen for camera in cameras if camera.chosen]
             return []
 
@@ -156,11 +174,11 @@ class Scheduler:
                 return
             with self._recovery.watching() if self._recovery else contextlib.nullcontext():
                 errors = self._decode(frames)
-                started = self._expect_free()
-                outcomes = self._detect(frames, errors)
-                self._announce(pauses, outcomes)
+                self._expect_free()
+                with self._network_time.measuring():
+                    outcomes = self._detect(frames, errors)
+                    self._announce(pauses, outcomes)
                 self._hand_over(pauses, outcomes)
-                self._batch_seconds.append(time.monotonic() - started)
 
     def _take_batch(self) -> tuple[int, dict[_Camera, Frame]]:
         with self._changed:
@@ -190,13 +208,11 @@ class Scheduler:
                 errors[camera] = error
         return errors
 
-    def _expect_free(self) -> float:
-        """Tells the decoder's thread when the batch that starts now should end. Returns the time."""
+    def _expect_free(self) -> None:
+        """Tells the decoder's thread when the batch that starts now should have been handed over."""
         with self._changed:
-            now = time.monotonic()
-            self._free_at = now + statistics.median(self._batch_seconds or [math.inf])
+            self._free_at = time.monotonic() + max(self._network_time.seconds, self._finisher_time.seconds)
             self._changed.notify_all()
-        return now
 
     def _detect(self, frames: dict[_Camera, Frame], errors: dict[_Camera, Exception]) -> list[_Outcome]:
         results: dict[_Camera, Result | Exception] = {**errors}
@@ -221,21 +237,25 @@ class Scheduler:
                     camera.listener.detected(result)
 
     def _hand_over(self, pauses: int, outcomes: list[_Outcome]) -> None:
-        """A finisher that is slower than the network holds it back here, before its next frame is chosen."""
+        """A finisher that is behind holds the network back here, before its next frame is chosen.
+
+        One that is usually the faster may fall a batch behind, as at a keyframe of parallax, since it will catch up.
+        """
+        room = 2 if self._finisher_time.seconds < self._network_time.seconds else 1
         with self._changed:
-            self._changed.wait_for(lambda: self._unfinished is None or self._closing)
-            self._unfinished = pauses, outcomes
+            self._changed.wait_for(lambda: len(self._unfinished) < room or self._closing)
+            self._unfinished.append((pauses, outcomes))
             self._changed.notify_all()
 
     def _finish_batches(self) -> None:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._unfinished or self._closing)
-                if self._closing or self._unfinished is None:
+                if self._closing:
                     return
-                pauses, outcomes = self._unfinished
+                pauses, outcomes = self._unfinished[0]
             try:
-                with self._finishing:
+                with self._finishing, self._finisher_time.measuring():
                     for outcome in outcomes:
                         if pauses == self._pauses:
                             _finish(outcome)
@@ -243,7 +263,7 @@ class Scheduler:
                             outcome.camera.drop(outcome.frame)
             finally:
                 with self._changed:
-                    self._unfinished = None
+                    self._unfinished.popleft()
                     self._changed.notify_all()
 
 

@@ -146,9 +146,12 @@ def serialize_targets(header: Any, targets: Targets, labels: Sequence[str]) -> b
     rows.view("<u8")[:, -4] = targets.geodetic is not None  # has_fix, and its padding
     stream = _Stream(header)
     stream.add_count(len(targets))
-    for (identity, label), row in zip(_names(targets.tracks, labels), rows, strict=True):
-        stream.add_aligned(struct.pack("<Q", identity) + label)
-        stream.add_aligned(row.tobytes())
+    pieces = [
+        struct.pack("<Q", identity) + label + bytes(len(label) % 8) + row
+        for (identity, label), row in zip(_names(targets.tracks, labels), _bytes_of(rows), strict=True)
+    ]
+    if pieces:
+        stream.add_aligned(b"".join(pieces))
     stream.add_count(targets.unplaced)
     return bytes(stream)
 
@@ -205,6 +208,10 @@ def serialize_overlay(header: Any, found: Detections) -> bytes:
     stream.add_count(4 * len(found))
     stream.extend(palette[found.class_id].repeat(4, 0).astype("<f4").tobytes())
     return bytes(stream)
+
+
+def _bytes_of(rows: np.ndarray) -> list[bytes]:
+    return np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
 
 
 def _names(tracks: Detections, labels: Sequence[str]) -> list[tuple[int, bytes]]:
