@@ -7,6 +7,7 @@ kernel that reads its inputs and writes its outputs once, with the exceptions in
 """
 
 import argparse
+import itertools
 from collections import Counter
 from typing import Any
 from unittest import mock
@@ -22,6 +23,7 @@ from vrf_perception.inference.backends.graph import whole_frame
 from vrf_perception.inference.layout import plan
 from vrf_perception.inference.scorer import fast_scorer
 from vrf_perception.networks.checkpoint import find_checkpoint
+from vrf_perception.networks.optimize import GRAPH_FORMS
 
 META = torch.device("meta")
 NO_KERNEL = ("_unsafe_view", "empty", "empty_like", "new_empty", "empty_strided")
@@ -59,8 +61,8 @@ def attention_in_one_kernel(query: Tensor, *_: object) -> Tensor:
     return query.transpose(1, 2).clone(memory_format=torch.contiguous_format).transpose(1, 2)
 
 
-def count(model: str, frame: tuple[int, int], resolution: int) -> Tally:
-    scorer = fast_scorer(find_checkpoint(model, None)[0], META, torch.float16)
+def count(model: str, frame: tuple[int, int], resolution: int, form: str = "cuda") -> Tally:
+    scorer = fast_scorer(find_checkpoint(model, None)[0], META, torch.float16, form=form)
     frames = torch.empty(1, *frame, 3, dtype=torch.uint8, device=META)
     with mock.patch.object(F, "scaled_dot_product_attention", attention_in_one_kernel):
         for _ in range(2):  # the first run builds constants, as it does before a capture
@@ -75,10 +77,10 @@ def main() -> None:
     parser.add_argument("--resolution", type=int, default=960)
     parser.add_argument("--operators", action="store_true", help="also list the kernels by operator")
     args = parser.parse_args()
-    print("| model | kernels | memory traffic, GB |", "|---|---|---|", sep="\n")
-    for model in ("vrf_detr", "mfa_yolo_n"):
-        tally = count(model, args.frame, args.resolution)
-        print(f"| {model} | {tally.kernels.total()} | {tally.bytes / 1e9:.2f} |")
+    print("| model | form | kernels | memory traffic, GB |", "|---|---|---|---|", sep="\n")
+    for model, form in itertools.product(("vrf_detr", "mfa_yolo_n"), GRAPH_FORMS):
+        tally = count(model, args.frame, args.resolution, form)
+        print(f"| {model} | {form} | {tally.kernels.total()} | {tally.bytes / 1e9:.2f} |")
         if args.operators:
             print(", ".join(f"{name} {kernels}" for name, kernels in tally.kernels.most_common()))
 

@@ -13,7 +13,6 @@ from vrf_perception.networks.checkpoint import find_checkpoint
 from vrf_perception.networks.grid import sample, tokens
 from vrf_perception.networks.lfm import LFM
 from vrf_perception.networks.optimize import TARGETS, optimize, sampling, sparse_head
-from vrf_perception.networks.optimize.fewer_kernels import FusedLFM
 from vrf_perception.networks.optimize.portable import MatrixPool, UnrolledLFM
 from vrf_perception.simulation import sample_frame
 
@@ -112,7 +111,7 @@ def test_table_samples_are_grid_samples_inside_and_outside_the_map(size, traced,
 
 def test_the_uncompiled_graph_stays_within_its_budget_of_kernels():
     count = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/kernels.py"))["count"]
-    for model, budget in (("vrf_detr", 600), ("mfa_yolo_n", 350)):
+    for model, budget in (("vrf_detr", 810), ("mfa_yolo_n", 440)):
         assert 100 < count(model, (1080, 1920), 960).kernels.total() <= budget
 
 
@@ -123,12 +122,11 @@ def test_dense_depthwise_layers_train_like_grouped_ones():
     torch.testing.assert_close(dense, grouped, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("rewrite", [UnrolledLFM, FusedLFM])
 @torch.no_grad()
-def test_a_rewritten_softmax_survives_large_activations(rewrite):
+def test_a_rewritten_softmax_survives_large_activations():
     layer, x = optimize(LFM(4, 6, 2), "folded"), nn.functional.silu(1500 * torch.randn(1, 4, 8, 8))
     expected = layer(x)
-    torch.testing.assert_close(rewrite(layer)(x), expected, atol=0.05, rtol=1e-3)
+    torch.testing.assert_close(UnrolledLFM(layer)(x), expected, atol=0.05, rtol=1e-3)
 
 
 @pytest.mark.parametrize("size", [(2, 3), (12, 20), (16, 16), (17, 61)])

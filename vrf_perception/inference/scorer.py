@@ -34,8 +34,10 @@ def plain_scorer(checkpoint: Checkpoint, device: torch.device) -> Scorer:
     return Scorer(network, torch.float32).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def fast_scorer(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, to_compile: bool = False) -> Scorer:
-    """The network optimised for the device, and channels-last."""
-    target = "cpu" if device.type == "cpu" else "cuda_compiled" if to_compile else "cuda"
+def fast_scorer(
+    checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, to_compile: bool = False, form: str = "cuda"
+) -> Scorer:
+    """The network optimised for the device, and channels-last. `form` is one of `GRAPH_FORMS`, for a GPU."""
+    target = "cpu" if device.type == "cpu" else "cuda_compiled" if to_compile else form
     network = optimize(with_bgr_input(checkpoint.network()), target, dtype, fixed_shapes=to_compile or target != "cpu")
     return Scorer(network, dtype).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -10,8 +10,7 @@ from torch import nn
 from vrf_perception.networks.blocks import Conv
 from vrf_perception.networks.ddh import DDH, GroupNormAct
 from vrf_perception.networks.decoder import Decoder
-from vrf_perception.networks.fusion import Fusion, RepConv
-from vrf_perception.networks.gmsc import GMSC, AGConv
+from vrf_perception.networks.fusion import RepConv
 from vrf_perception.networks.lfm import LFM
 from vrf_perception.networks.mfa_yolo import MFAYOLO
 from vrf_perception.networks.msrf import MSRF
@@ -22,15 +21,9 @@ Rewrites = list[tuple[type[nn.Module], Callable[[Any], nn.Module]]]  # a type of
 FOLDED: Rewrites = [(Conv, folding.fold_batch_norm), (RepConv, folding.fold_branches)]
 LEAN: Rewrites = [*FOLDED, (MFAYOLO, sparse_head.with_sparse_head), (Decoder, lean_decoder.LeanDecoder)]
 DENSE: Rewrites = [*LEAN, (nn.Conv2d, folding.as_dense)]
-FUSED: Rewrites = [
-    (LFM, fewer_kernels.FusedLFM),
-    (DDH, fewer_kernels.FusedDDH),
-    (GroupNormAct, fewer_kernels.FusedGroupNorm),
-    (MSRF, fewer_kernels.FusedMSRF),
-    (AGConv, fewer_kernels.FusedAGConv),
-    (GMSC, fewer_kernels.FusedGMSC),
-    (Fusion, fewer_kernels.FusedFusion),
-    (Conv, fewer_kernels.with_fused_bias),
+MERGED: Rewrites = [
+    (DDH, fewer_kernels.MergedDDH),
+    (MSRF, fewer_kernels.MergedMSRF),
     (nn.Conv2d, fewer_kernels.as_matrix_product),
 ]
 ONNX: Rewrites = [*LEAN, (nn.AdaptiveAvgPool2d, lambda _: portable.MatrixPool())]
@@ -38,7 +31,9 @@ TARGETS: dict[str, Rewrites] = {
     "training": [(nn.Conv2d, folding.as_trainable_dense)],  # in mixed precision
     "folded": FOLDED,
     "cpu": [*LEAN, (LFM, portable.UnrolledLFM)],
-    "cuda": DENSE + FUSED,
+    "cuda": DENSE + MERGED,
+    "cuda_grouped": LEAN + MERGED,
+    "cuda_plain": LEAN,
     "cuda_compiled": DENSE,  # the compiler fuses kernels by itself
     "onnx": [*ONNX, (LFM, portable.UnrolledLFM)],
     "onnx_openvino": [
@@ -47,6 +42,7 @@ TARGETS: dict[str, Rewrites] = {
         (GroupNormAct, portable.ChannelsLastGroupNorm),
     ],
 }
+GRAPH_FORMS = ("cuda", "cuda_grouped", "cuda_plain")  # which is fastest depends on the GPU, so they are timed there
 FP32_NORMS: Rewrites = [(nn.LayerNorm, portable.InFloat), (GroupNormAct, portable.InFloat)]
 
 

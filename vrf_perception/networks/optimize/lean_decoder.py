@@ -16,7 +16,6 @@ from torch import Tensor, nn
 from vrf_perception.networks.decoder import LAYERS, QUERIES, Decoder, corners
 from vrf_perception.networks.deformable_attention import HEADS, POINTS, DeformableAttention
 from vrf_perception.networks.grid import STRIDES, anchors, tokens
-from vrf_perception.networks.optimize.pointwise import fused
 from vrf_perception.networks.optimize.sampling import (
     Constants,
     Points,
@@ -59,18 +58,15 @@ def build_grid(shapes: Shapes, batch: int, device: torch.device) -> DecoderGrid:
     )
 
 
-@fused
 def refined(box: Tensor, log_size: Tensor, delta: Tensor, is_size: Tensor) -> Tensor:
     """`decoder.refine`."""
     return box + is_size * torch.clamp(delta, -4, 4) + (1 - is_size) * delta * torch.exp(log_size) / 2
 
 
-@fused
 def wave(x: Tensor, rate: Tensor, phase: Tensor) -> Tensor:
     return torch.sin(x * rate + phase)
 
 
-@fused
 def sampling_point(offset: Tensor, centre: Tensor, log_size: Tensor, stride: Tensor) -> Tensor:
     return (centre + offset * (torch.exp(log_size) / (2 * POINTS))) / stride - 0.5
 

@@ -13,10 +13,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vrf_perception.networks.optimize.pointwise import being_traced, fused
-
 Shapes = tuple[tuple[int, int], ...]  # the height and width of each level
 Value = TypeVar("Value")
+
+
+def being_traced() -> bool:
+    """Whether the ONNX exporter or a compiler is recording, which want plain operators and fuse them by themselves."""
+    return torch.jit.is_tracing() or torch.compiler.is_compiling()
 
 
 def shapes_of(levels: Sequence[Tensor]) -> Shapes:
@@ -79,26 +82,21 @@ def _axis_share(x: Tensor, last: Tensor, step: Tensor) -> Tensor:
     return torch.relu(1 - torch.abs(x - index) - torch.abs(index - _clamped(index, last)))
 
 
-@fused
-def corner_share(
-    x: Tensor, y: Tensor, weight: Tensor, last_x: Tensor, last_y: Tensor, dx: Tensor, dy: Tensor
-) -> Tensor:
-    return _axis_share(x, last_x, dx) * _axis_share(y, last_y, dy) * weight
-
-
-@fused
-def corner_cell(x: Tensor, y: Tensor, last_x: Tensor, last_y: Tensor, dx: Tensor, dy: Tensor) -> Tensor:
-    return _clamped(torch.floor(y) + dy, last_y) * (last_x + 1) + _clamped(torch.floor(x) + dx, last_x)
-
-
 def weighted_samples(table: Tensor, rows_per_cell: int, points: Points, steps: Tensor) -> Tensor:
     """[..., C]: the weighted sum of P bilinear samples of `table` [rows, C]. `steps` is the tensor (0.0, 1.0)."""
     if being_traced():
         return _corner_by_corner(table, rows_per_cell, points, steps)
-    x, y, weight, last_x, last_y, origin = (value[..., None, None] for value in points)
-    cells = corner_cell(x, y, last_x, last_y, steps, steps[:, None]).int()  # [..., P, 2, 2]
-    shares = corner_share(x, y, weight, last_x, last_y, steps, steps[:, None]).to(table.dtype)
-    rows, bag = _inside(table, torch.add(origin, cells, alpha=rows_per_cell)), 4 * cells.shape[-3]
+    # Both axes and both steps go through each operator together, since each operator is a kernel on a GPU.
+    xy = torch.stack((points.x, points.y))[..., None]  # [2, ..., P, 1]
+    last = torch.stack([limit.expand_as(points.x) for limit in (points.last_x, points.last_y)])[..., None]
+    index = xy.floor() + steps  # [2, ..., P, 2]: the cells before and after
+    clamped = _clamped(index, last)
+    share_x, share_y = (1 - (xy - index).abs()) * (index == clamped)
+    column, line = clamped
+    cells = torch.addcmul(column[..., None, :], line[..., None], points.last_x[..., None, None] + 1).int()
+    shares = (share_x[..., None, :] * (share_y * points.weight[..., None])[..., None]).to(table.dtype)  # [..., P, 2, 2]
+    rows = _inside(table, torch.add(points.origin[..., None, None], cells, alpha=rows_per_cell))
+    bag = 4 * cells.shape[-3]
     sums = F.embedding_bag(rows.reshape(-1, bag), table, mode="sum", per_sample_weights=shares.reshape(-1, bag))
     return sums.view(*cells.shape[:-3], -1)
 

@@ -17,7 +17,6 @@ from vrf_perception.networks.ddh import BINS, DDH, GROUP_NORM_EPS
 from vrf_perception.networks.grid import anchors, cell_centres, tokens
 from vrf_perception.networks.mfa_yolo import MFAYOLO
 from vrf_perception.networks.optimize.folding import Rewritten
-from vrf_perception.networks.optimize.pointwise import fused
 from vrf_perception.networks.optimize.sampling import (
     Constants,
     Points,
@@ -86,17 +85,14 @@ def top_k(ranks: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return torch.cat((values, next_values), 1), torch.cat((columns, next_columns), 1)
 
 
-@fused
 def tap_position(centre: Tensor, stride: Tensor, tap: Tensor, offset: Tensor) -> Tensor:
     return centre / stride + tap + offset
 
 
-@fused
 def normalised_silu(x: Tensor, mean: Tensor, mean_square: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return F.silu((x - mean) / torch.sqrt(torch.relu(mean_square - mean * mean) + GROUP_NORM_EPS) * weight + bias)
 
 
-@fused
 def box_edge(centre: Tensor, distance: Tensor, stride: Tensor, side: Tensor) -> Tensor:
     return centre + distance * stride * side
 
