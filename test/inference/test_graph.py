@@ -22,7 +22,7 @@ def test_the_whole_frame_has_fixed_shapes_and_never_touches_the_host(model, tile
     frames = torch.empty(2, 1080, 1920, 3, dtype=torch.uint8, device=META)
     with Recorder() as recorder:
         packed = graph.whole_frame(frames, layout, scorer, torch.float16)
-    assert packed.shape[::2] == (2 * len(layout.views), 15) and 300 <= packed.shape[1] <= 4000
+    assert packed.shape[::2] == (2 * len(layout.views), 14) and 300 <= packed.shape[1] <= 4000
     assert packed.dtype == torch.float32
     assert len(recorder.calls) > 300
     assert {
@@ -30,12 +30,12 @@ def test_the_whole_frame_has_fixed_shapes_and_never_touches_the_host(model, tile
     } == set()
 
 
-def test_resize_top_k_and_nms_take_few_operators():
+def test_resize_and_top_k_take_few_operators_and_nms_is_left_to_the_host():
     outputs = torch.empty(1, 10710, 4, device=META), torch.empty(1, 10710, 10, device=META)
     frames = torch.empty(1, 1080, 1920, 3, dtype=torch.uint8, device=META)
     with Recorder() as recorder:
         graph.whole_frame(frames, plan((1080, 1920), 960), lambda canvases: outputs, torch.float16)
-    assert 20 < sum(not call[0].is_view and "empty" not in str(call[0]) for call in recorder.calls) <= 30
+    assert 5 < sum(not call[0].is_view and "empty" not in str(call[0]) for call in recorder.calls) <= 10
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -47,6 +47,15 @@ def test_replays_find_what_the_cpu_finds(model, eager, scene, assert_same_object
     for frame, wanted in zip(frames, expected, strict=True):
         assert_same_objects(detector(frame), wanted)
     assert (detector.backend, gpu.captures, gpu.violations) == ("graph", 1, [])
+
+
+def test_a_frame_is_staged_without_waking_torchs_threads(scene, gpu):
+    detector, frames = Detector("mfa_yolo_n", 64, "fp32", "cuda"), [scene.bgr, scene.bgr[:, ::-1]]
+    detector(scene.bgr)
+    with Recorder() as on_this_thread:
+        for frame in frames:
+            detector(frame)
+    assert [str(call[0]) for call in on_this_thread.calls if not call[0].is_view] == []
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

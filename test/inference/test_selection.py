@@ -6,12 +6,9 @@ from hypothesis import strategies as st
 
 from vrf_perception.errors import InferenceError
 from vrf_perception.inference.selection import (
-    KEPT,
     NMS_IOU,
-    UNDECIDED,
     Candidates,
     nms,
-    nms_in_graph,
     select,
     top_candidates,
     unpack,
@@ -34,25 +31,21 @@ def as_shortlist(boxes, logits):
 
 
 @given(st.integers(0, 1000), st.integers(0, 400), st.sampled_from([5, 40, 300]), st.sampled_from([0.3, 0.5, 0.7]))
-def test_both_forms_match_torchvision(seed, count, spread, iou):
+def test_nms_matches_torchvision(seed, count, spread, iou):
     ops = pytest.importorskip("torchvision.ops")
     boxes = torch.from_numpy(crowd(seed, count, spread))
     expected = np.isin(np.arange(count), ops.nms(boxes, -torch.arange(count).float(), iou).numpy())
     np.testing.assert_array_equal(nms(boxes.numpy(), iou), expected)
-    nms_state = nms_in_graph(boxes[None], iou)[0].numpy()
-    np.testing.assert_array_equal((nms_state == KEPT)[nms_state != UNDECIDED], expected[nms_state != UNDECIDED])
 
 
-def test_a_chain_too_long_for_the_graph_is_finished_on_the_host():
+def test_every_second_box_of_a_long_chain_is_kept():
     boxes, logits = chain(40), np.linspace(3, 1, 40, dtype=np.float32)[:, None]
-    candidates = as_shortlist(boxes, logits)
-    assert (candidates.nms_state == UNDECIDED).any()
-    np.testing.assert_array_equal(select(candidates, 0.5).xyxy, boxes[::2])
+    np.testing.assert_array_equal(select(Candidates(boxes, logits), 0.5).xyxy, boxes[::2])
 
 
 @pytest.mark.parametrize("threshold", [0, 0.3, 0.99])
 def test_the_shortlist_selects_what_the_host_selects(threshold):
-    boxes, logits = crowd(1, 3000, 400), np.random.default_rng(1).normal(0, 2, (3000, 4)).astype(np.float32)
+    boxes, logits = crowd(1, 5000, 400), np.random.default_rng(1).normal(0, 2, (5000, 4)).astype(np.float32)
     on_host, in_graph = select(Candidates(boxes, logits), threshold), select(as_shortlist(boxes, logits), threshold)
     assert len(on_host) > 20
     np.testing.assert_array_equal(in_graph.xyxy, on_host.xyxy)

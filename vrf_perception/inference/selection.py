@@ -17,17 +17,13 @@ from vrf_perception.errors import InferenceError
 from vrf_perception.settings import MAX_CANDIDATES
 
 NMS_IOU = 0.6  # of two boxes that overlap by more, the one with the lower score is dropped
-GRAPH_NMS_BOXES = 1024  # NMS in a CUDA graph costs the square of this, so a more crowded canvas is left to the host
-GRAPH_NMS_ROUNDS = 5  # enough for every VisDrone frame tried at the default threshold; the host finishes the rest
-SUPPRESSED, UNDECIDED, KEPT = 0, 1, 2  # a box's state after NMS in the graph
 
 
 class Candidates(NamedTuple):
-    """One canvas's raw output. If NMS has run on the device, the rows are sorted by score and have an `nms_state`."""
+    """One canvas's raw output."""
 
     boxes: np.ndarray  # [N, 4]
     logits: np.ndarray  # [N, classes]
-    nms_state: np.ndarray | None = None
 
 
 class Suppression(NamedTuple):
@@ -37,22 +33,21 @@ class Suppression(NamedTuple):
     by_class: bool = False
 
 
-USUAL_SUPPRESSION = Suppression()  # the one that runs in a CUDA graph
+USUAL_SUPPRESSION = Suppression()
 
 
 def top_candidates(boxes: Tensor, logits: Tensor) -> Tensor:
-    """The top-k candidates and their NMS states as [B, N, 4 + classes + 1], with no host sync. NaN sorts first."""
-    best = logits.amax(-1).topk(min(MAX_CANDIDATES, logits.shape[1])).indices
-    columns = torch.cat((boxes, logits, boxes[..., :1]), -1)  # the last column only makes room for the states
-    rows = columns.gather(1, best[..., None].expand(-1, -1, columns.shape[2]))
-    nms_in_graph(rows[:, :GRAPH_NMS_BOXES, :4], out=rows[:, :GRAPH_NMS_BOXES, -1])
-    return rows
+    """The top-k candidates as [B, N, 4 + classes], in no order and with no host sync. NaN counts as the highest."""
+    rows = torch.cat((boxes, logits), -1)
+    if rows.shape[1] <= MAX_CANDIDATES:
+        return rows
+    best = logits.amax(-1).topk(MAX_CANDIDATES, sorted=False).indices
+    return rows.gather(1, best[..., None].expand(-1, -1, rows.shape[2]))
 
 
 def unpack(packed: np.ndarray) -> list[Candidates]:
     """Each canvas's candidates, as views of what `top_candidates` gave."""
-    packed[:, GRAPH_NMS_BOXES:, -1] = UNDECIDED
-    return [Candidates(rows[:, :4], rows[:, 4:-1], rows[:, -1]) for rows in packed]
+    return [Candidates(rows[:, :4], rows[:, 4:]) for rows in packed]
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -61,7 +56,7 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
 
 def select(candidates: Candidates, threshold: float, suppression: Suppression = USUAL_SUPPRESSION) -> Detections:
     """The objects that reach `threshold`, best first, in canvas pixels."""
-    boxes, logits, nms_state = candidates
+    boxes, logits = candidates
     if not (np.isfinite(logits).all() and np.isfinite(boxes).all()):
         raise InferenceError("the network's output is not finite")
     # A logit is above the logarithm of its score, which rules out most rows sooner than finding their best class.
@@ -69,9 +64,7 @@ def select(candidates: Candidates, threshold: float, suppression: Suppression = 
     best = logits[rows].max(1)
     order = np.argsort(-best, kind="stable")[:MAX_CANDIDATES]
     rows = rows[order[sigmoid(best[order]) >= threshold]]
-    if suppression == USUAL_SUPPRESSION and nms_state is not None and not (nms_state[rows] == UNDECIDED).any():
-        rows = rows[nms_state[rows] == KEPT]
-    elif suppression.iou is not None:
+    if suppression.iou is not None:
         rows = rows[nms(boxes[rows], suppression.iou, classes=logits[rows].argmax(1) if suppression.by_class else None)]
     return Detections(boxes[rows], sigmoid(logits[rows]))
 
@@ -117,22 +110,3 @@ def nms(
         kept[worse[previous[better]]] = False
         if np.array_equal(kept, previous):
             return kept
-
-
-def nms_in_graph(xyxy: Tensor, iou: float = NMS_IOU, out: Tensor | None = None) -> Tensor:
-    """The state [B, N] of boxes [B, N, 4] that are sorted by score, with fixed shapes and no host sync.
-
-    Only the end of a chain of more than `GRAPH_NMS_ROUNDS` boxes, each overlapping the next, can stay `UNDECIDED`.
-    """
-    corners = xyxy.unflatten(2, (2, 2)).permute(2, 3, 0, 1).contiguous()  # [first or second corner, x or y, B, N]
-    # Clamped into a box, another box becomes their intersection, and the box itself stays whole.
-    low, high = corners[..., None]
-    inside = corners[..., None, :].clamp(low, high)  # [2, 2, B, better, worse]
-    width, height = inside[1] - inside[0]
-    area = width.diagonal(0, 1, 2) * height.diagonal(0, 1, 2)
-    margin = (area[:, :, None] + area[:, None]).addcmul_(width, height, value=-1 - 1 / iou)  # negative above `iou`
-    suppresses = torch.lt(margin, 0, out=torch.empty(margin.shape, dtype=torch.float16, device=margin.device)).triu_(1)
-    previous = kept = suppresses.sum(1, keepdim=True).eq_(0)
-    for _ in range(GRAPH_NMS_ROUNDS - 1):
-        previous, kept = kept, torch.bmm(kept, suppresses).eq_(0)
-    return torch.add(previous[:, 0], kept[:, 0], out=out)

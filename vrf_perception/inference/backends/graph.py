@@ -1,4 +1,4 @@
-"""The whole frame as one CUDA graph: upload, resize, network, top-k, NMS and download."""
+"""The whole frame as one CUDA graph: upload, resize, network, top-k and download."""
 
 import contextlib
 import functools
@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vrf_perception.errors import is_out_of_memory
 from vrf_perception.inference.backends import Pending, Request, Score
 from vrf_perception.inference.backends.host import cudnn_flag
 from vrf_perception.inference.build import Build
 from vrf_perception.inference.device_thread import DEVICE_THREAD, FreedOnDeviceThread, on_device
 from vrf_perception.inference.layout import FrameLayout
-from vrf_perception.inference.letterbox import as_tensor, letterbox
+from vrf_perception.inference.letterbox import letterbox
 from vrf_perception.inference.selection import Candidates, top_candidates, unpack
 
 WARM_UP_RUNS = 2  # the first chooses and loads the kernels, and the second runs as the capture will
@@ -83,13 +84,20 @@ class GraphBackend(FreedOnDeviceThread):
     ) -> None:
         self._score, self._device, self._pixel_type, self._layout = score, device, pixel_type, request.layout
         self._in_flight: tuple[Future[None], list[Candidates]] | None = None
-        build.on_device(device, lambda: self._warm_up(request, autotune=not build.beside_frames))
+        try:
+            build.on_device(device, lambda: self._warm_up(request, autotune=not build.beside_frames))
+        except RuntimeError as error:
+            # Autotuning asks for large workspaces. torch then tries smaller ones, except on a Jetson, whose error it
+            # does not take for a lack of memory.
+            if build.beside_frames or not is_out_of_memory(error):
+                raise
+            build.on_device(device, lambda: self._warm_up(request, autotune=False))
         on_device(device, lambda: self._lane.capture(self._graph, self._run_and_download))
 
     def submit(self, frames: Sequence[np.ndarray], layout: FrameLayout) -> Pending:
         self._collect()  # an earlier submission gets its own result before the buffers are reused
-        for slot, frame in zip(self._frames, frames, strict=True):
-            slot.copy_(as_tensor(frame))  # torch spreads the copy over its threads, which NumPy does not
+        for slot, frame in zip(self._frames.numpy(), frames, strict=True):
+            np.copyto(slot, frame)  # torch's copy would wake its threads, which then spin
         result: list[Candidates] = []
         self._in_flight = DEVICE_THREAD.post(self._device, self._replay, frame=True), result
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from vrf_perception.inference.backends import Pending, Score
 from vrf_perception.inference.device_thread import DEVICE_THREAD, FreedOnDeviceThread, half_of_the_cpu
 from vrf_perception.inference.layout import FrameLayout
-from vrf_perception.inference.letterbox import as_tensor, letterbox, letterbox_on_host
+from vrf_perception.inference.letterbox import letterbox, letterbox_on_host
 from vrf_perception.inference.selection import Candidates
 
 ArrayScore = Callable[[np.ndarray], Sequence[np.ndarray]]
@@ -35,7 +35,7 @@ class CudaBackend(FreedOnDeviceThread):
         self._score, self._device, self._cudnn = score, device, cudnn
 
     def submit(self, frames: Sequence[np.ndarray], layout: FrameLayout) -> Pending:
-        staged = torch.stack([as_tensor(frame) for frame in frames])
+        staged = torch.from_numpy(np.stack(frames))
         return DEVICE_THREAD.post(self._device, lambda: self._run(staged, layout), frame=True).result
 
     def _run(self, frames: Tensor, layout: FrameLayout) -> list[Candidates]:
