@@ -9,6 +9,7 @@ import functools
 import itertools
 import threading
 import types
+import weakref
 from collections import Counter
 
 import torch
@@ -22,6 +23,16 @@ def tensors(*values):
 
 def is_cuda(value):
     return isinstance(value, str | torch.device) and str(value).startswith("cuda")
+
+
+def waits_for_the_device(operator, args, *_):
+    """Whether the host must read a value, or a shape that depends on values, or must upload a list of its own."""
+    name = operator.overloadpacket.__name__ if isinstance(operator, torch._ops.OpOverload) else "another library's"
+    if name == "index":
+        return any(index.dtype == torch.bool for index in tensors(args[1]))
+    if name == "lift_fresh":
+        return args[0].dim() > 0
+    return bool({torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output} & set(getattr(operator, "tags", ())))
 
 
 class Recorder(TorchDispatchMode):
@@ -67,7 +78,7 @@ class Graph:
     def capture_end(self):
         self.recorder.__exit__(None, None, None)
         self.gpu.capture = None
-        if self.broken or any("_local_scalar" in str(call[0]) for call in self.recorder.calls):
+        if self.broken or any(waits_for_the_device(*call) for call in self.recorder.calls):
             raise RuntimeError(
                 "CUDA error: operation failed due to a previous error during capture"
             )  # nothing is reset
@@ -127,8 +138,11 @@ class FakeCuda:
             monkeypatch.setattr(torch.cuda, name, value)
         end_pool = lambda device, pool: self.pools_in_capture.discard(pool)  # noqa: E731
         monkeypatch.setattr(torch._C, "_cuda_endAllocateToPool", end_pool, raising=False)
-        monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
-        monkeypatch.setattr(torch.Tensor, "to", self._on_cpu(torch.Tensor.to, copy=True))
+        self._pinned = weakref.WeakValueDictionary()  # by the address of their storage
+        monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: self._pin(tensor))
+        monkeypatch.setattr(torch.Tensor, "to", self._upload(self._on_cpu(torch.Tensor.to, copy=True)))
+        for name in ("cpu", "numpy", "tolist"):
+            monkeypatch.setattr(torch.Tensor, name, self._download(getattr(torch.Tensor, name)))
         for name in ("ones", "zeros", "empty", "empty_like"):
             monkeypatch.setattr(torch, name, self._on_cpu(getattr(torch, name)))
         interpolate = F.interpolate  # a CPU cannot antialias in fp16
@@ -187,6 +201,29 @@ class FakeCuda:
                 yield
             finally:
                 graph.capture_end()
+
+    def _captures_here(self):
+        return self.capture is not None and self.capture.thread is threading.current_thread()
+
+    def _pin(self, tensor):
+        self._pinned[tensor.untyped_storage().data_ptr()] = tensor
+        return tensor
+
+    def _upload(self, to):
+        def call(tensor, *args, **kwargs):
+            if self._captures_here() and any(map(is_cuda, (*args, *kwargs.values()))):
+                pinned = tensor.untyped_storage().data_ptr() in self._pinned
+                self.require(pinned and kwargs.get("non_blocking"), "a pageable or blocking upload in a capture")
+            return to(tensor, *args, **kwargs)
+
+        return call
+
+    def _download(self, function):
+        def call(*args, **kwargs):
+            self.require(not self._captures_here(), "a blocking download in a capture")
+            return function(*args, **kwargs)
+
+        return call
 
     def _on_cpu(self, function, **extra):
         def call(*args, **kwargs):

@@ -11,7 +11,7 @@ import torch
 
 from vrf_perception import Detector
 from vrf_perception.inference import ranking
-from vrf_perception.inference.backends import Request, onnxruntime
+from vrf_perception.inference.backends import Request, onnxruntime, openvino
 from vrf_perception.inference.build import Build
 from vrf_perception.inference.layout import plan
 from vrf_perception.inference.ranking import rank_backends
@@ -34,7 +34,17 @@ def test_each_runtime_finds_what_torch_finds(model, backend, precision, eager, s
     assert_same_objects(detector(scene.bgr), eager[model](scene.bgr))
     if model == "mfa_yolo_n":
         assert_same_objects(detector(scene.bgr[:, :801]), eager[model](scene.bgr[:, :801]))
-    assert detector.backend == backend
+    native = openvino.native_precisions()[0] if (backend, precision) == ("openvino", "auto") else "fp32"
+    assert (detector.backend, detector.precision) == (backend, native)
+
+
+@pytest.mark.parametrize(("on_arm", "fastest"), [(True, "fp16"), (False, "fp32")])
+def test_fp16_is_openvinos_default_on_an_arm_cpu_only(on_arm, fastest, monkeypatch):
+    core = types.SimpleNamespace(get_property=lambda device, name: ["FP32", "FP16", "INT8"])
+    monkeypatch.setattr(openvino, "_core", lambda: core)
+    monkeypatch.setattr(openvino, "ON_ARM", on_arm)
+    monkeypatch.setattr(ranking, "installed", lambda *names: True)
+    assert rank_backends("auto", "auto", CPU, cpu_only=True)[0][:2] == ("openvino", fastest)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +97,7 @@ def compiles_to(monkeypatch):
     def install(change, while_building=lambda: None):
         builds, scorers = [], {}
 
-        def compiled_model(factory, choice):
+        def compiled_model(factory, choice, build):
             def load(shape, build):
                 builds.append(shape)
                 while_building()
@@ -121,7 +131,17 @@ def finish_builds():
             thread.join()
 
 
+def openvino_error(*outputs):
+    raise RuntimeError(
+        "Exception from src/inference/src/cpp/core.cpp:117:\n"
+        "Check 'is_axis_valid(axis, r)' failed at src/core/src/validation_util.cpp:336:\n"
+        "While validating node 'opset1::ReduceSum ReduceSum_2 (Power_1[0]:f32[1,64])' with friendly_name 'sum':\n"
+        "Axis 9 out of the tensor rank range [-4, 3].\n\n"
+    )
+
+
 FAULTS = {
+    "the cause comes last": (openvino_error, "cannot be used: Axis 9 out of the tensor rank range"),
     "cannot be built": (no_triton, "no Triton. Trying eager in fp32"),
     "scores collapse": (lambda _, boxes, logits: (boxes, logits * 0 - 6.8), "finds only 0%"),
     "boxes shift": (lambda _, boxes, logits: (boxes + 3, logits), "finds only"),

@@ -7,12 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from vrf_perception import Detector
 from vrf_perception.detections import box_iou
 from vrf_perception.errors import ConfigError
+from vrf_perception.inference.backends.graph import Lane
 
 RESOLUTION = 160
+CUDA = torch.device("cuda", 0)
+JETSON_ERROR = 'NVML_SUCCESS == r INTERNAL ASSERT FAILED at "CUDACachingAllocator.cpp":995, please report a bug'
 
 
 def on_gpu(model="mfa_yolo_n", **options):
@@ -93,15 +97,70 @@ def test_evicting_a_graph_leaves_the_others_whole(frames, gpu, monkeypatch):
 
 
 def test_a_failed_capture_costs_only_its_own_size(frames, gpu, monkeypatch, caplog):
-    detector, bmm = on_gpu(), torch.bmm
+    detector, stack = on_gpu(), torch.stack
     detector(frames[0][0])
     with monkeypatch.context() as patch:
-        patch.setattr(torch, "bmm", lambda a, b: (a.sum().item(), bmm(a, b))[1])
+        patch.setattr(torch, "stack", lambda parts, *args: (parts[0].sum().item(), stack(parts, *args))[1])
         assert_best_is_found(detector(frames[1][0]), frames[1][1])
     assert detector.backend == "eager" and "graph in fp32 cannot be used: CUDA error" in caplog.text
     for bgr, expected in (frames[0], frames[2]):
         assert_best_is_found(detector(bgr), expected)
         assert (detector.backend, gpu.violations) == ("graph", [])
+
+
+ILLEGAL_IN_A_CAPTURE = {
+    "a pageable upload": lambda x: x.to(CUDA, non_blocking=True),
+    "a blocking upload": lambda x: x.pin_memory().to(CUDA),
+    "a list's upload": lambda x: x + torch.tensor([1.0, 2.0]),
+    "a download": lambda x: x.cpu(),
+    "a value": lambda x: x.sum().item(),
+    "nonzero": lambda x: x.nonzero(),
+    "a mask": lambda x: x[x > 0],
+}
+
+
+@pytest.mark.parametrize("work", ILLEGAL_IN_A_CAPTURE)
+def test_the_fake_device_refuses_what_cuda_cannot_capture(work, gpu):
+    lane, x, rows = Lane(CUDA), torch.ones(2), torch.tensor([1, 0])
+    with pytest.raises(RuntimeError, match="CUDA error"):
+        lane.capture(torch.cuda.CUDAGraph(), lambda: ILLEGAL_IN_A_CAPTURE[work](x))
+    lane.capture(torch.cuda.CUDAGraph(), lambda: x.pin_memory().to(CUDA, non_blocking=True)[rows])
+
+
+def test_a_jetson_without_memory_for_autotuning_still_gets_its_graph(gpu, monkeypatch):
+    conv2d = F.conv2d
+
+    def without_a_large_workspace(*args, **kwargs):
+        if torch.backends.cudnn.benchmark:
+            raise RuntimeError(JETSON_ERROR)
+        return conv2d(*args, **kwargs)
+
+    monkeypatch.setattr(F, "conv2d", without_a_large_workspace)
+    assert (on_gpu().backend, gpu.violations) == ("graph", [])
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_the_graph_is_tried_again_after_a_lack_of_memory(background, frames, gpu, monkeypatch, caplog):
+    monkeypatch.setattr("vrf_perception.inference.runner.RETRY_FRAMES", 3)
+    monkeypatch.setattr("vrf_perception.inference.detector.USUAL_FRAME", frames[0][0].shape[:2])
+
+    def no_memory(tensor):
+        raise RuntimeError(JETSON_ERROR)
+
+    def answer(count):
+        for _ in range(count):
+            assert_best_is_found(detector(frames[0][0]), frames[0][1])
+            for thread in threading.enumerate():
+                if thread.name == "build":
+                    thread.join()
+        return detector.backend
+
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "pin_memory", no_memory)
+        detector = on_gpu(background=background)
+        assert answer(7) == "eager"
+    assert caplog.text.count("graph in fp32 cannot be used: the GPU is out of memory") == 2  # at start, and at frame 3
+    assert (answer(3), gpu.violations) == ("graph", [])
 
 
 def test_a_stream_gives_each_frame_its_own_result_even_if_it_is_abandoned(frames, gpu):

@@ -11,8 +11,12 @@ from vrf_perception.cli import main
 from vrf_perception.errors import ConfigError
 from vrf_perception.inference import calibration
 from vrf_perception.inference.backends import openvino
+from vrf_perception.inference.backends.host import CpuBackend
+from vrf_perception.inference.backends.onnxruntime import OnnxRuntime
 from vrf_perception.inference.export import fingerprint, scorer_as_onnx
+from vrf_perception.inference.layout import merge, plan
 from vrf_perception.inference.runtimes import installed
+from vrf_perception.inference.selection import select
 from vrf_perception.networks.checkpoint import Checkpoint, find_checkpoint
 
 onnx = pytest.importorskip("onnx")
@@ -42,7 +46,7 @@ def test_int8_finds_what_fp32_finds(model, backend, eager, scene, assert_same_ob
         kinds = Counter(
             x["runtimePrecision"].astype(str) for x in layers if x["layerType"].astype(str) == "Convolution"
         )
-        assert kinds["u8"] > 65
+        assert kinds["i8"] > 50 if openvino.ON_ARM else kinds["u8"] > 65
 
 
 @pytest.mark.parametrize("weights", [("vrf_detr", None), ("mfa_yolo_n", None), (None, "thermal")], ids=str)
@@ -55,16 +59,28 @@ def test_shipped_ranges_name_the_layers_that_are_quantized_today(weights):
     assert again.digest() == shipped.digest() and fingerprint(again) != fingerprint(shipped)
 
 
-def test_tensorrt_gets_symmetric_pairs_right_before_its_convolutions():
-    model = scorer_as_onnx(find_checkpoint("mfa_yolo_n", None)[0], (1, 64, 64, 3), "int8", "tensorrt")
+@pytest.mark.parametrize(("form", "scale_type"), [("tensorrt", np.float32), ("tensorrt_10", np.float16)])
+def test_tensorrt_gets_symmetric_pairs_right_before_its_convolutions(form, scale_type):
+    model = scorer_as_onnx(find_checkpoint("mfa_yolo_n", None)[0], (1, 64, 64, 3), "int8", form)
     graph = onnx.load_from_string(model).graph
     constants = {x.name: x for x in graph.initializer}
     pairs = [node for node in graph.node if node.op_type.endswith("uantizeLinear")]
     for scale, zero_point in ([onnx.numpy_helper.to_array(constants[name]) for name in n.input[1:]] for n in pairs):
-        assert (scale.dtype, zero_point.dtype, zero_point.any()) == (np.float32, np.int8, False)
+        assert (scale.dtype, zero_point.dtype, zero_point.any()) == (scale_type, np.int8, False)
     dequantized = {node.output[0] for node in pairs if node.op_type == "DequantizeLinear"}
     inputs = Counter(len(dequantized & set(node.input[:2])) for node in graph.node if node.op_type == "Conv")
     assert inputs[2] > 65 and inputs[1] == 0
+
+
+@pytest.mark.skipif(not installed("onnxruntime"), reason="needs ONNX Runtime")
+@pytest.mark.parametrize("model", MODELS)
+def test_int8_for_tensorrt_10_adds_no_cast_and_finds_what_fp32_finds(model, eager, scene, assert_same_objects):
+    layout, checkpoint = plan(scene.bgr.shape[:2], 384), find_checkpoint(model, None)[0]
+    half, int8 = (scorer_as_onnx(checkpoint, (1, *layout.canvas, 3), p, "tensorrt_10") for p in ("fp16", "int8"))
+    casts = [sum(node.op_type == "Cast" for node in onnx.load_from_string(x).graph.node) for x in (half, int8)]
+    assert casts[1] <= casts[0]
+    (candidates,) = CpuBackend(OnnxRuntime("int8").load(int8)).submit([scene.bgr], layout)()
+    assert_same_objects(merge([select(candidates, 0.25)], layout), eager[model](scene.bgr), int8=True)
 
 
 def test_weights_without_ranges_name_the_command(uncalibrated, tmp_path, capsys):

@@ -5,7 +5,9 @@ import enum
 import importlib.machinery
 import importlib.util
 import sys
+import threading
 import types
+from unittest import mock
 
 import foreign_files
 import numpy as np
@@ -22,7 +24,10 @@ from vrf_perception.inference.runtimes import import_onnxruntime
 from vrf_perception.networks.checkpoint import find_checkpoint
 
 CUDA = torch.device("cuda", 0)
-pytestmark = pytest.mark.filterwarnings("ignore:Use del obj")  # from subclassing the builder
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Use del obj"),  # from subclassing the builder
+    pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops"),  # TensorRT for RTX times nothing
+]
 
 
 def module(**attributes):
@@ -45,11 +50,12 @@ def rtx(monkeypatch):
 
     monkeypatch.setitem(sys.modules, "tensorrt", module(**vars(real) | {"Builder": Builder}))
     monkeypatch.setattr(torch.cuda, "device", lambda device: torch.no_grad())
+    monkeypatch.setattr("vrf_perception.inference.backends.tensorrt.hardware_name", lambda device: "SM86")
     return sys.modules["tensorrt"]
 
 
 def as_onnx(model, precision):
-    return scorer_as_onnx(find_checkpoint(model, None)[0], (1, 64, 96, 3), precision, TensorRT.form)
+    return scorer_as_onnx(find_checkpoint(model, None)[0], (1, 64, 96, 3), precision, TensorRT(precision, CUDA).form)
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
@@ -62,6 +68,29 @@ def test_engines_are_built(model, precision, rtx):
 def test_a_model_that_cannot_be_read_is_one_line(rtx):
     with pytest.raises(InferenceError, match="cannot read the model"):
         TensorRT("fp16", CUDA).compile(b"no model")
+
+
+def test_the_timing_cache_grows_with_each_build_that_no_frames_disturb(rtx, tmp_path, monkeypatch):
+    """TensorRT for RTX takes the same calls and ignores them, so this cache stands in: each build adds a byte to it."""
+    given = []
+
+    def create_timing_cache(data):
+        return types.SimpleNamespace(data=data, serialize=lambda: memoryview(data + b"+"))
+
+    class Builder(rtx.Builder):
+        def create_builder_config(self):
+            config = mock.Mock(create_timing_cache=create_timing_cache)
+            config.set_timing_cache = lambda cache, ignore_mismatch: given.append(cache.data)
+            return config
+
+        def build_serialized_network(self, network, config):
+            return b"engine"
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    rtx.Builder, rtx.OnnxParser = Builder, mock.Mock()
+    for precision, beside_frames in (("fp16", False), ("int8", True), ("int8", False), ("fp32", False)):
+        TensorRT(precision, CUDA, beside_frames).compile(b"")
+    assert given == [b"", b"+", b"+", b"++"]
 
 
 def test_tensorrt_8_is_told_to_keep_the_box_arithmetic_in_fp32(rtx):
@@ -86,7 +115,9 @@ def test_tensorrt_8_is_told_to_keep_the_box_arithmetic_in_fp32(rtx):
             return Network(super().create_network(0))
 
         def create_builder_config(self):
-            return types.SimpleNamespace(set_flag=flags.append, set_memory_pool_limit=lambda pool, size: None)
+            config = mock.Mock(wraps=super().create_builder_config())
+            config.set_flag = flags.append
+            return config
 
         def build_serialized_network(self, network, config):
             layers.update({layer.get_output(0).name: (layer.type.name, layer.precision) for layer in network.seen})
@@ -99,7 +130,7 @@ def test_tensorrt_8_is_told_to_keep_the_box_arithmetic_in_fp32(rtx):
             self.seen += (Layer(self.real.get_layer(index)),)
             return self.seen[-1]
 
-    parser, rtx.Builder = rtx.OnnxParser, Builder
+    parser, rtx.Builder, rtx.__version__ = rtx.OnnxParser, Builder, "8.6.2"
     rtx.OnnxParser = lambda network, logger: parser(network.real, logger)
     rtx.NetworkDefinitionCreationFlag = types.SimpleNamespace(EXPLICIT_BATCH=0)
     rtx.BuilderFlag = enum.Enum("BuilderFlag", "FP16 INT8 PREFER_PRECISION_CONSTRAINTS")
@@ -153,7 +184,26 @@ def test_an_engine_runs_inside_the_graph_and_is_built_once(eager, scene, assert_
     detector = Detector("mfa_yolo_n", 384, "fp32", "cuda", "tensorrt")
     for found, wanted in zip(detector.stream(frames), expected, strict=True):
         assert_same_objects(found, wanted)
-    assert (detector.backend, built, gpu.captures, gpu.violations) == ("tensorrt", ["fp32"], 3, [])
+    assert (detector.backend, built, gpu.captures, gpu.violations) == ("tensorrt", ["fp32"], 2, [])
+
+
+def test_engines_are_built_for_the_camera_alone_and_cached_only_if_no_frames_ran_beside(built, scene, caplog):
+    def engines_built_by_a_run(background):
+        built.clear()
+        detector = Detector("mfa_yolo_n", 96, "fp32", "cuda", "tensorrt", background=background)
+        for bgr in [scene.bgr[:300, :300]] * 2 + [scene.bgr[:240, :240]] * 2:  # one canvas, which is not 1080p's
+            detector(bgr)
+            for thread in threading.enumerate():
+                if thread.name == "build":
+                    thread.join()
+        assert detector.backend == "tensorrt"
+        detector.close()
+        return len(built), "so it is not cached" in caplog.text
+
+    assert engines_built_by_a_run(background=True) == (1, True)
+    caplog.clear()
+    assert engines_built_by_a_run(background=False) == (1, False)
+    assert engines_built_by_a_run(background=True) == (0, False)
 
 
 def test_an_engine_is_not_reused_by_another_version_or_gpu(built, monkeypatch):

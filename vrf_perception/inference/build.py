@@ -1,6 +1,7 @@
 """The slow steps of making a back end ready, done either at once or in ways that hold up no frame."""
 
 import functools
+import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,9 +9,11 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import torch
 
-from vrf_perception.inference.caches import cached_on_disk
+from vrf_perception.inference.caches import cached_on_disk, read_cached
 from vrf_perception.inference.child import call_in_child
 from vrf_perception.inference.device_thread import DEVICE_THREAD, half_of_the_cpu, on_device
+
+log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 Loaded = TypeVar("Loaded", covariant=True)
@@ -27,10 +30,24 @@ class Build:
 
     beside_frames: bool = False
     cancelled: threading.Event = field(default_factory=threading.Event)
+    unsaved: dict[str, bytes] = field(default_factory=dict)  # see `cached`
 
     def check(self) -> None:
         if self.cancelled.is_set():
             raise Cancelled
+
+    def cached(self, kind: str, key: str, job: Callable[[], bytes], tunes_an_engine: bool) -> bytes:
+        """The job's result, from the disk's cache if it is there.
+
+        TensorRT picks its kernels by timing them, which frames on the same GPU disturb. What comes of such a build
+        serves this detector, and is not saved for the next.
+        """
+        if not (tunes_an_engine and self.beside_frames):
+            return cached_on_disk(kind, key, job)
+        if result := self.unsaved.get(key) or read_cached(kind, key):
+            return result
+        self.unsaved[key] = job()
+        return self.unsaved[key]
 
     def on_device(self, device: torch.device, job: Callable[[], Result]) -> Result:
         """Runs a long job of torch's. On a GPU, frames can run between its operators, so it must not capture."""
@@ -82,7 +99,13 @@ class CompiledModel(Generic[Loaded]):
         if build.beside_frames or self.device.type == "cuda":  # a GPU's compiler synchronises as it times kernels
             job = functools.partial(call_in_child, job, build.check)
         key = repr((self.fingerprint, shape, self.runtime.cache_key))
-        compiled = cached_on_disk(type(self.runtime).__name__.lower(), key, job)
+        kind = type(self.runtime).__name__.lower()
+        compiled = build.cached(kind, key, job, tunes_an_engine=kind == "tensorrt")
+        if key in build.unsaved:
+            log.warning(
+                "this engine was tuned beside live frames, so it is not cached. To build one that is, stop the node "
+                "and run vrf detect on a frame of this camera, with the same settings"
+            )
         return build.load(self.device, lambda: self.runtime.load(compiled))
 
     def _compile(self, shape: Shape) -> bytes:

@@ -39,8 +39,8 @@ def cache_folder(*parts: str) -> Path:
     raise OSError("no folder for the cache is writable: set XDG_CACHE_HOME to one")
 
 
-def cached_on_disk(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
-    """What `build` gave for this key, if it is among the last `FILES` used. A faulty disk costs only time."""
+def read_cached(kind: str, key: str) -> bytes | None:
+    """What was written under this key, if it is whole and among the last `FILES` used."""
     name = hashlib.sha256(key.encode()).hexdigest()
     for folder in _folders(kind):
         with contextlib.suppress(OSError):
@@ -49,10 +49,26 @@ def cached_on_disk(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
                     with contextlib.suppress(OSError):
                         path.touch()
                     return data
-    data = build()
+    return None
+
+
+def write_cached(kind: str, key: str, data: bytes) -> None:
+    """Replaces what was written under this key. A faulty disk costs only time."""
+    name = hashlib.sha256(key.encode()).hexdigest()
     with contextlib.suppress(OSError):
-        with replacing(cache_folder(kind) / f"{name}-{zlib.crc32(data):08x}") as draft:
+        folder = cache_folder(kind)
+        for earlier in folder.glob(f"{name}-*"):
+            earlier.unlink()
+        with replacing(folder / f"{name}-{zlib.crc32(data):08x}") as draft:
             draft.write_bytes(data)
-        for old in sorted(cache_folder(kind).iterdir(), key=lambda path: path.stat().st_mtime_ns)[:-FILES]:
+        for old in sorted(folder.iterdir(), key=lambda path: path.stat().st_mtime_ns)[:-FILES]:
             old.unlink()
+
+
+def cached_on_disk(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` gives, or gave earlier for this key."""
+    data = read_cached(kind, key)
+    if data is None:
+        data = build()
+        write_cached(kind, key, data)
     return data

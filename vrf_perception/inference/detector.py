@@ -31,7 +31,7 @@ from vrf_perception.networks.checkpoint import Checkpoint, find_checkpoint
 
 log = logging.getLogger(__name__)
 
-USUAL_FRAME = (1080, 1920)  # made ready at start
+USUAL_FRAME = (1080, 1920)  # made ready at start, unless a GPU would take minutes for that
 
 
 class Detector:
@@ -40,7 +40,7 @@ class Detector:
     Args:
         model: one of `settings.MODELS`; None means that of `weights`, or else VRF-DETR.
         resolution: the long side that the network sees. Raising it finds smaller objects and takes longer.
-        precision: "auto" is fp16 on a GPU, and bf16 on a CPU that has it. It is never "int8".
+        precision: "auto" is fp16 on a GPU or an Arm CPU, and bf16 on an x86 CPU that has it. It is never "int8".
         device: "auto", "cpu", "cuda" or "cuda:N".
         backend: one of `settings.BACKENDS`; "auto" is the fastest that needs no long compilation.
         threshold: the lowest confidence kept; None means the checkpoint's own.

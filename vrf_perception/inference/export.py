@@ -64,6 +64,7 @@ def _as_onnx(
     checkpoint: Checkpoint, precision: str, runtime: str, traced: Callable[[str, torch.dtype], bytes], rest: str
 ) -> bytes:
     """What `traced` makes of a target of `optimize` and a float type. In INT8, the other layers' type is `rest`."""
+    # OpenVINO's own target suits x86 only: on Arm, its norm's sum over two axes can fail to compile.
     target = "onnx_openvino" if runtime == "openvino" else "onnx"
     if precision != "int8":
         return traced(target, DTYPES[precision])
@@ -76,18 +77,19 @@ def _as_onnx(
 def scorer_as_onnx(checkpoint: Checkpoint, shape: Sequence[int], precision: str, runtime: str) -> bytes:
     """`Scorer` for uint8 canvases of this shape. Each tensor has its own type, so box arithmetic stays in fp32.
 
-    `runtime` is one of `FLOAT_BESIDE_INT8` or, in floating point, "onnxruntime_gpu". On a CPU, the number of rows
+    `runtime` is one of `quantization.FORMS` or, in floating point, "onnxruntime_gpu". On a CPU, the number of rows
     may differ from frame to frame.
     """
+    for_openvino = runtime.startswith("openvino")
+    on_gpu = not for_openvino and runtime != "onnxruntime"
 
     def traced(target: str, dtype: torch.dtype) -> bytes:
-        on_gpu = runtime in ("tensorrt", "onnxruntime_gpu")
         scorer = Scorer(optimize(with_bgr_input(checkpoint.network()), target, dtype, fixed_shapes=on_gpu), dtype)
         return trace(scorer, torch.zeros(*shape, dtype=torch.uint8), "canvases", ("boxes", "logits"))
 
-    rest = native_precisions()[0] if runtime == "openvino" else FLOAT_BESIDE_INT8.get(runtime, precision)
+    rest = native_precisions()[0] if for_openvino else "fp16" if on_gpu else "fp32"
     model = _as_onnx(checkpoint, precision, runtime, traced, rest)
-    if runtime != "openvino":
+    if not for_openvino:
         return model
     from vrf_perception.inference.branches import with_a_branch_for_each_k  # it imports onnx, which is an extra
 

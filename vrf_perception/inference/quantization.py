@@ -1,7 +1,8 @@
 """Rewrites an ONNX graph for INT8, as QuantizeLinear and DequantizeLinear (Q/DQ) pairs in one runtime's form.
 
 Each calibrated layer gets INT8 weights with a scale for each output channel, and a pair on its input. In the graph it
-is then fp32 up to the end of its activation, which the runtime turns into one integer kernel.
+is then fp32 up to the end of its activation, which the runtime turns into one integer kernel. With fp16 scales it
+stays in fp16.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import onnx.version_converter
 import torch
 from onnx import NodeProto, TensorProto
 
@@ -39,6 +41,7 @@ class Form(NamedTuple):
         pair_on_output: each convolution also gets a pair before its activation, and an int32 bias.
         keeps_bytes: pairs go after every convolution's activation, so that it writes bytes, and before the operators
             that only move values, so that they move bytes.
+        scale_type: with fp16, which needs opset 19, an fp16 graph gets no fp32 tensor and no Cast from its pairs.
     """
 
     symmetric: bool = False
@@ -47,20 +50,28 @@ class Form(NamedTuple):
     linear: bool = True
     pair_on_output: bool = False
     keeps_bytes: bool = False
+    scale_type: type[np.floating[Any]] = np.float32
 
 
 FORMS = {
     # TensorRT refuses any other zero point. Beyond 20, symmetric steps would erase a SiLU's negative values.
     "tensorrt": Form(symmetric=True, widest_input=20, linear=False),
+    "tensorrt_10": Form(symmetric=True, widest_input=20, linear=False, scale_type=np.float16),
     "onnxruntime": Form(pair_on_output=True),
     "openvino": Form(least_inputs=3, keeps_bytes=True),
+    # The Arm plugin has integer kernels only for symmetric pairs on both sides of a convolution, and fails to compile
+    # a quantized linear layer.
+    "openvino_arm": Form(symmetric=True, widest_input=20, linear=False, pair_on_output=True),
 }
 
 
 def quantize(model: bytes, ranges: Int8Ranges, runtime: str) -> bytes:
     """`model` must name its parameters `network.LAYER.weight` and `.bias`. A layer without a range stays as it is."""
     parsed = onnx.load_from_string(model)
-    _Quantizer(parsed.graph, ranges, FORMS[runtime]).rewrite()
+    form = FORMS[runtime]
+    if form.scale_type is np.float16:
+        parsed = onnx.version_converter.convert_version(parsed, 19)
+    _Quantizer(parsed.graph, ranges, form).rewrite()
     return parsed.SerializeToString()
 
 
@@ -172,7 +183,8 @@ class _Quantizer:
         return spans | {name: (low, high) for names, low, high in groups for name in names}
 
     def rewrite(self) -> None:
-        layer_ends = {layer.end for layer in self.layers.values()}
+        in_fp32 = self.form.scale_type is np.float32
+        layer_ends = {layer.end for layer in self.layers.values() if in_fp32}  # each is cast back
         for node in self.graph.node:
             if self.moved.intersection(node.output):
                 self._move(node)
@@ -188,11 +200,13 @@ class _Quantizer:
                 if name in layer_ends:
                     self.in_fp32[name] = self.nodes[-1].output[0] = next(self.names)
                 if name in self.spans:
-                    source = self.in_fp32.get(name) or self._add("Cast", name, to=TensorProto.FLOAT)
-                    self.dequantized[name] = self._pair(source, self.spans[name])
+                    self.dequantized[name] = self._pair(self._widened(name) if in_fp32 else name, self.spans[name])
                 if name in layer_ends:
                     self._restore(name, through_pair=self.form.keeps_bytes and name in self.spans)
         self._keep_only_what_is_used()
+
+    def _widened(self, name: str) -> str:
+        return self.in_fp32.get(name) or self._add("Cast", name, to=TensorProto.FLOAT)
 
     def _move(self, node: NodeProto) -> None:
         """Repeats the node on its dequantized inputs."""
@@ -223,9 +237,9 @@ class _Quantizer:
         largest = np.abs(weight).swapaxes(0, axis).reshape(layer.channels, -1).max(1)
         # An x86 CPU without VNNI sums pairs of products in 16 bits, which bright pixels times 8-bit weights overflow.
         reads_pixels = layer.is_conv and weight.shape[1] == 3
-        scale = np.maximum(largest / (64 if reads_pixels else 127), SMALLEST_SCALE)
+        scale = self._as_scale(largest / (64 if reads_pixels else 127))
         if bias_slot < len(layer.with_bias.input):
-            bias = self._values(layer.with_bias.input[bias_slot])
+            bias = self._values(layer.with_bias.input[bias_slot]).astype(self.form.scale_type)
             if pair_on_output:
                 scale = np.maximum(scale, np.abs(bias) / input_scale / 2**30)  # so that the bias fits in int32
             layer.with_bias.input[bias_slot] = (
@@ -237,10 +251,15 @@ class _Quantizer:
             name, node.output[0] = node.output[0], next(self.names)
             self._pair(node.output[0], layer.calibrated[2:], output=name)
 
-    def _scale_and_zero_point(self, span: Span) -> tuple[np.float32, np.integer[Any]]:
+    def _as_scale(self, step: Any) -> Any:
+        """Rounded to the scales' type. It is never subnormal, where fp16 would round it far or a GPU flush it to 0."""
+        least = max(SMALLEST_SCALE, float(np.finfo(self.form.scale_type).tiny))
+        return np.maximum(step, least).astype(self.form.scale_type)
+
+    def _scale_and_zero_point(self, span: Span) -> tuple[np.floating[Any], np.integer[Any]]:
         low, high = span
         if self.form.symmetric:
-            return np.float32(max(-low / 127, high / 127, SMALLEST_SCALE)), np.int8(0)
+            return self._as_scale(max(-low, high) / 127), np.int8(0)
         scale = max((high - low) / 255, SMALLEST_SCALE)
         return np.float32(scale), np.uint8(round(-low / scale))
 
@@ -250,7 +269,7 @@ class _Quantizer:
 
     def _per_channel(self, values: np.ndarray, axis: int, scale: np.ndarray, dtype: type[np.integer[Any]]) -> str:
         steps = np.rint(values.swapaxes(axis, -1) / scale).swapaxes(axis, -1).astype(dtype)
-        parts = steps, scale.astype(np.float32), np.zeros(len(scale), dtype)
+        parts = steps, scale.astype(self.form.scale_type), np.zeros(len(scale), dtype)
         return self._add("DequantizeLinear", *map(self._constant, parts), axis=axis)
 
     def _values(self, name: str) -> np.ndarray:

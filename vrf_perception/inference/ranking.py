@@ -18,6 +18,7 @@ from vrf_perception.inference.export import fingerprint, scorer_as_onnx
 from vrf_perception.inference.runtimes import installed
 from vrf_perception.inference.scorer import Scorer, fast_scorer, plain_scorer
 from vrf_perception.networks.checkpoint import Checkpoint
+from vrf_perception.networks.optimize import GRAPH_FORMS
 
 INT8_BACKENDS = ("tensorrt", "openvino", "onnxruntime")
 
@@ -28,20 +29,37 @@ class BackendChoice(NamedTuple):
     Attributes:
         provider: ONNX Runtime's execution provider.
         stand_in: whether it is the eager torch that answers while a faster back end is built.
+        form: how torch's network is rewritten for a GPU.
+        only_if_faster: INT8 gives way to fp16 unless it wins on this GPU.
     """
 
     backend: str
     precision: str
     provider: str = onnxruntime.CPU
     stand_in: bool = False
+    form: str = GRAPH_FORMS[0]
+    only_if_faster: bool = False
 
     def __str__(self) -> str:
         return f"{self.backend} in {self.precision}"
 
     @property
+    def with_form(self) -> str:
+        return f"{self} as {self.form}" if self.backend == "graph" else str(self)
+
+    @property
+    def rivals(self) -> list["BackendChoice"]:
+        """Itself, and what is timed against it. The graph's forms are made for tensor cores, and so not for fp32."""
+        if self.backend == "graph" and self.precision != "fp32":
+            return [self._replace(form=form) for form in GRAPH_FORMS]
+        return [self, BackendChoice(self.backend, "fp16")] if self.only_if_faster else [self]
+
+    @property
     def takes_minutes(self) -> bool:
-        """Whether building it does."""
-        return self.backend in ("compiled", "tensorrt") or self.provider == onnxruntime.TENSORRT
+        """Whether building it does. Without TensorRT, an engine fails at once."""
+        if self.backend == "tensorrt":
+            return installed("tensorrt")
+        return self.backend == "compiled" or self.provider == onnxruntime.TENSORRT
 
     def hardware(self, device: torch.device) -> str:
         on_provider = self.provider != onnxruntime.CPU  # which may use a GPU that torch cannot
@@ -94,6 +112,8 @@ def rank_backends(backend: str, precision: str, device: torch.device, cpu_only: 
     if (backend, precision) == ("auto", "int8") and not set(names) & set(INT8_BACKENDS):
         names.insert(0, "tensorrt" if on_gpu else "openvino")
     ranked = [choice for name in names if name != "auto" for choice in variants(name)]
+    if on_gpu and (backend, precision) == ("auto", "int8"):
+        ranked[0] = ranked[0]._replace(only_if_faster=True)
     return list(dict.fromkeys([*(ranked or variants("eager")), LAST_RESORT]))
 
 
@@ -102,6 +122,10 @@ class Factory(Protocol):
 
     device: torch.device
     has_eager: bool
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the model, and with the code that rewrites it."""
 
     def make(self, choice: BackendChoice, request: Request, build: Build) -> Backend: ...
 
@@ -132,9 +156,10 @@ class BackendFactory:
             raise ConfigError("it needs a CUDA device")
         score: Score
         if choice.backend in ("eager", "graph"):
-            score = self._scorer(choice, build, functools.partial(fast_scorer, dtype=DTYPES[choice.precision]))
+            make = functools.partial(fast_scorer, dtype=DTYPES[choice.precision], form=choice.form)
+            score = self._scorer(choice, build, make)
         else:
-            loaded = self._compiled_model(choice).load(choice.shape(request, device), build)
+            loaded = self._compiled_model(choice, build).load(choice.shape(request, device), build)
             if choice.backend in ("openvino", "onnxruntime"):
                 return array_backend(loaded, device, batches=choice.hardware(device) != "cpu")
             score = (lambda canvases: loaded(as_bytes(canvases))) if on_gpu else loaded
@@ -148,7 +173,7 @@ class BackendFactory:
             self._scorers[choice] = build.on_device(self.device, lambda: make(self._checkpoint, self.device))
         return self._scorers[choice]
 
-    def _compiled_model(self, choice: BackendChoice) -> CompiledModel[Any]:
+    def _compiled_model(self, choice: BackendChoice, build: Build) -> CompiledModel[Any]:
         runtime: Inductor | TensorRT | openvino.OpenVino | onnxruntime.OnnxRuntime
         source: Callable[[Shape], Any]
         if choice.backend == "compiled":
@@ -156,17 +181,17 @@ class BackendFactory:
             source = functools.partial(_scorer_and_example, self._checkpoint, self.device, DTYPES[choice.precision])
         else:
             if choice.backend == "tensorrt":
-                runtime = TensorRT(choice.precision, self.device)
+                runtime = TensorRT(choice.precision, self.device, build.beside_frames)
             elif choice.backend == "openvino":
                 runtime = openvino.OpenVino(choice.precision)
             else:
                 runtime = onnxruntime.OnnxRuntime(choice.precision, choice.provider, self.device.index or 0)
             form = runtime.form
             source = functools.partial(scorer_as_onnx, self._checkpoint, precision=choice.precision, runtime=form)
-        return CompiledModel(source, f"{self._fingerprint} {choice.precision} {form}", runtime, self.device)
+        return CompiledModel(source, f"{self.fingerprint} {choice.precision} {form}", runtime, self.device)
 
     @functools.cached_property
-    def _fingerprint(self) -> str:
+    def fingerprint(self) -> str:
         return fingerprint(self._checkpoint)
 
 

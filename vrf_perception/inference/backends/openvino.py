@@ -2,6 +2,7 @@
 
 import functools
 import io
+import platform
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -10,6 +11,8 @@ import torch
 from vrf_perception.errors import ConfigError
 from vrf_perception.inference.backends.host import ArrayScore
 from vrf_perception.inference.runtimes import import_openvino
+
+ON_ARM = platform.machine() == "aarch64"
 
 
 @functools.cache
@@ -25,7 +28,8 @@ def _core() -> Any:
 def native_precisions() -> list[str]:
     """What this CPU computes without emulation, fastest first."""
     capabilities = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return ["bf16", "fp32"] if "BF16" in capabilities else ["fp32"]
+    half = "fp16" if ON_ARM else "bf16"
+    return [half, "fp32"] if half.upper() in capabilities else ["fp32"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class OpenVino:
 
     precision: str
     threads: int = field(default_factory=torch.get_num_threads)
-    form: ClassVar[str] = "openvino"
+    form: ClassVar[str] = "openvino_arm" if ON_ARM else "openvino"
 
     def __post_init__(self) -> None:
         if self.precision not in ("int8", *native_precisions()):
@@ -43,8 +47,9 @@ class OpenVino:
     @property
     def options(self) -> dict[str, Any]:
         return {
-            # "f32" leaves each tensor the type that the model gives it. "bf16" would round the boxes too.
-            "INFERENCE_PRECISION_HINT": "f32",
+            # Each tensor keeps the type that the model gives it. "bf16" or "f16" would round the boxes too, and on Arm
+            # "f32" would widen every layer.
+            "INFERENCE_PRECISION_HINT": "dynamic" if ON_ARM else "f32",
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": self.threads,
             "ENABLE_CPU_PINNING": False,  # the cores are shared with the rest of the robot

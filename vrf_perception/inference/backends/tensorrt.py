@@ -3,17 +3,19 @@
 import functools
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from vrf_perception.errors import ConfigError, InferenceError
+from vrf_perception.inference.caches import read_cached, write_cached
 from vrf_perception.inference.device_thread import FreedOnDeviceThread
 from vrf_perception.inference.devices import hardware_name
 from vrf_perception.inference.runtimes import import_tensorrt
 
 WORKSPACE_BYTES = 2**31  # the default is all of the memory, which on a Jetson the rest of the robot needs too
+TIMINGS = "tensorrt_timings"  # the folder of its timing cache
 TENSOR_TYPES = {"UINT8": torch.uint8, "HALF": torch.float16, "FLOAT": torch.float32}
 # Layers that compute nothing, or whose types are fixed already. TensorRT 8 refuses a precision on some of them.
 UNCONSTRAINED = {"CONSTANT", "SHAPE", "SHUFFLE", "SLICE", "CONCATENATION", "GATHER", "IDENTITY", "CAST", "QUANTIZE"}
@@ -29,15 +31,24 @@ def _logger(trt: ModuleType) -> Any:
 
 @dataclass(frozen=True)
 class TensorRT:
-    """A `Runtime` for ONNX with fixed shapes, in which every tensor has the type that it is to be computed in."""
+    """A `Runtime` for ONNX with fixed shapes, in which every tensor has the type that it is to be computed in.
+
+    Attributes:
+        beside_frames: frames may disturb its timing of kernels, so it adds nothing to the timing cache.
+    """
 
     precision: str
     device: torch.device
-    form: ClassVar[str] = "tensorrt"
+    beside_frames: bool = False
 
     def __post_init__(self) -> None:
         if self.precision == "bf16":
             raise ConfigError("it runs fp32, fp16 and int8 only")
+
+    @property
+    def form(self) -> str:
+        """From version 10 it reads opset 19, whose INT8 scales may be fp16."""
+        return "tensorrt" if int(import_tensorrt().__version__.split(".")[0]) == 8 else "tensorrt_10"
 
     @property
     def cache_key(self) -> str:
@@ -55,12 +66,21 @@ class TensorRT:
             config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, WORKSPACE_BYTES)
             if not strongly_typed and self.precision != "fp32":
                 self._allow_low_precision(trt, network, config, onnx)
-            if (engine := builder.build_serialized_network(network, config)) is None:
-                raise InferenceError(f"TensorRT {trt.__version__} could not build the engine, and has printed why")
-            return bytes(engine)
+            return self._build(trt, builder, network, config)
 
     def load(self, compiled: bytes) -> "Engine":
         return Engine(compiled, self.device)
+
+    def _build(self, trt: ModuleType, builder: Any, network: Any, config: Any) -> bytes:
+        """Layers that an earlier engine had too are not timed again, whatever its weights or precision."""
+        key = repr((trt.__version__, hardware_name(self.device)))
+        timings = config.create_timing_cache(read_cached(TIMINGS, key) or b"")
+        config.set_timing_cache(timings, ignore_mismatch=False)
+        if (engine := builder.build_serialized_network(network, config)) is None:
+            raise InferenceError(f"TensorRT {trt.__version__} could not build the engine, and has printed why")
+        if not self.beside_frames:
+            write_cached(TIMINGS, key, bytes(timings.serialize()))
+        return bytes(engine)
 
     def _allow_low_precision(self, trt: ModuleType, network: Any, config: Any, onnx: bytes) -> None:
         """TensorRT 8 would run every layer in fp16, where a box's edge moves in whole pixels above 1,024."""

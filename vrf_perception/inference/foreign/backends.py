@@ -28,6 +28,10 @@ class OnnxFactory:
     def __init__(self, model: OnnxModel, device: torch.device) -> None:
         self._model, self.device = model, device
 
+    @property
+    def fingerprint(self) -> str:
+        return self._model.fingerprint
+
     def rank(self, backend: str, precision: str) -> list[BackendChoice]:
         """What was asked for, then the other runtimes. Only a file in fp32 can run in another precision."""
         model, on_gpu = self._model, self.device.type == "cuda"
@@ -65,13 +69,13 @@ class OnnxFactory:
             raise ConfigError("it runs on the CPU only; set device to cpu" if on_gpu else "it needs a CUDA device")
         runtime: Any
         if choice.backend == "tensorrt":
-            runtime = TensorRT(choice.precision, device)
+            runtime = TensorRT(choice.precision, device, build.beside_frames)
         elif choice.backend == "openvino":  # both take each tensor's type from the graph, whatever they are told here
             runtime = openvino.OpenVino("fp32")
         else:
             runtime = onnxruntime.OnnxRuntime("fp32", choice.provider, device.index or 0)
         source = functools.partial(scorer_as_onnx, self._model, precision=choice.precision)
-        compiled = CompiledModel(source, f"{self._model.fingerprint} {choice.precision}", runtime, device)
+        compiled = CompiledModel(source, f"{self.fingerprint} {choice.precision}", runtime, device)
         loaded = compiled.load((1, *request.shape[1:]), build)
         if not on_gpu:
             return CpuBackend(loaded)
