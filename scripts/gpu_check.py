@@ -2,11 +2,14 @@
 """Checks and times every back end and precision on this machine's GPU, and prints the tables of docs/performance.md.
 
 It needs torch, OpenCV, safetensors and this checkout, and no installation or ROS. Each step runs in a process of its
-own, so one that crashes or hangs does not stop the rest. The exit status is 1 if any step failed.
+own, so one that crashes or hangs does not stop the rest. The exit status is 1 unless every step finishes
+and passes.
 """
 
 import argparse
+import itertools
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -25,9 +28,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from vrf_perception import Detections, Detector
 from vrf_perception.detections import box_iou
-from vrf_perception.inference.devices import hardware_name, working_device
+from vrf_perception.inference.devices import DTYPES, hardware_name, working_device
+from vrf_perception.inference.layout import plan
 from vrf_perception.inference.runtimes import installed
+from vrf_perception.inference.scorer import fast_scorer
 from vrf_perception.inference.startup_check import PROBE
+from vrf_perception.networks.checkpoint import find_checkpoint
 
 ROWS = {
     "cuda": {
@@ -37,13 +43,15 @@ ROWS = {
         "tensorrt": ("fp16", "int8", "fp32"),
         "onnxruntime": ("fp16",),
     },
-    "cpu": {"openvino": ("int8", "bf16", "fp32"), "onnxruntime": ("int8", "fp32"), "eager": ("fp32",)},
+    "cpu": {"openvino": ("int8", "bf16", "fp16", "fp32"), "onnxruntime": ("int8", "fp32"), "eager": ("fp32",)},
 }
 SIZES = [(1920, 1080), (1280, 720), (640, 480), (640, 512), (1080, 1920), (1024, 1024), (1500, 1000), (2048, 858),
          (480, 640), (1600, 900)]  # fmt: skip
+FLIGHT_RESOLUTION = 960  # of the presets for Jetsons
 RUNS = 50  # timed frames of each row
 LEAST_AGREEMENT = 0.9  # the share of confident objects that must be found by both fp32 and the back end
 STEP_SECONDS = 12  # kept in reserve for timing each row that has to be built first
+UNFINISHED = "FAILED: out of time"
 
 
 def picture(size: tuple[int, int]) -> np.ndarray:
@@ -76,7 +84,8 @@ def timed(call: Callable[[], Any]) -> tuple[Any, float]:
 
 def build(device: str, resolution: int, model: str, backend: str, precision: str) -> Detector:
     detector = Detector(model, resolution, precision, device, backend)
-    if (detector.backend, detector.precision) != (backend, precision):
+    detector(picture(SIZES[0]))  # an engine is built for the first frame's size
+    if backend != "auto" and (detector.backend, detector.precision) != (backend, precision):
         raise RuntimeError(f"it fell back to {detector.backend} in {detector.precision}")
     return detector
 
@@ -92,6 +101,30 @@ def time_row(device: str, resolution: int, model: str, backend: str, precision: 
     share = min(agreement(found, expected) for found, _ in results)
     median, slowest = np.percentile([ms for _, ms in results], (50, 99))
     return f"{median:.2f} / {slowest:.2f} ms, {share:.0%}"
+
+
+def time_stream(device: str, resolution: int, model: str) -> str:
+    """Two pictures alternate, so that a frame which gets its neighbour's result is noticed."""
+    frames = [picture(SIZES[0]), picture(SIZES[0])[::-1].copy()]
+    expected = in_fp32(model, resolution, frames)
+    detector = build(device, resolution, model, "auto", "auto")
+    list(detector.stream(frames))  # builds the second lane's graph
+    results, ms = timed(lambda: list(detector.stream(frames * RUNS)))
+    share = min(agreement(*pair) for pair in zip(results, expected * RUNS, strict=True))
+    return f"{1000 * len(results) / ms:.0f} frames/s, {share:.0%}, on {detector.backend} in {detector.precision}"
+
+
+@torch.no_grad()
+def attention_kernels(device: str, resolution: int, model: str) -> str:
+    """Those that torch picks for the model. `math` means that it has no fused one, which is several times slower."""
+    target = torch.device(device)
+    scorer = fast_scorer(find_checkpoint(model, None)[0], target, DTYPES["fp16" if target.type == "cuda" else "fp32"])
+    canvases = torch.zeros(1, *plan(SIZES[0][::-1], resolution).canvas, 3, device=target)
+    with torch.autograd.profiler.profile() as profile:
+        scorer(canvases)
+    prefix = "aten::_scaled_dot_product_"
+    names = {event.name.removeprefix(prefix) for event in profile.function_events if event.name.startswith(prefix)}
+    return ", ".join(sorted(names)) or "none"
 
 
 def watch(detector: Detector, batches: list[list[np.ndarray]], expected: dict[int, Detections], busy: Callable) -> str:
@@ -132,7 +165,7 @@ def scenario(device: str, resolution: int, name: str, model: str, other_model: s
     return report
 
 
-STEPS = {step.__name__: step for step in (fill_cache, time_row, scenario)}
+STEPS = {step.__name__: step for step in (fill_cache, time_row, time_stream, attention_kernels, scenario)}
 
 
 def run_step(deadline: float, step: Sequence[Any], cache: str | None = None) -> str:
@@ -146,7 +179,7 @@ def run_step(deadline: float, step: Sequence[Any], cache: str | None = None) -> 
         result = f"FAILED: {last_error}" if done.returncode else done.stdout.splitlines()[-1]
         print(done.stderr, end="", file=sys.stderr)
     except subprocess.TimeoutExpired:
-        result = "out of time"
+        result = UNFINISHED
     print(*step, "->", result, file=sys.stderr)
     return result
 
@@ -162,65 +195,84 @@ def missing(backend: str, precision: str, on_gpu: bool) -> str | None:
         return "needs torch 2.8"
     if backend == "onnxruntime" and on_gpu and not onnxruntime.gpu_providers():
         return "needs onnxruntime-gpu"
-    if (backend, precision) == ("openvino", "bf16") and precision not in openvino.native_precisions():
-        return "needs a CPU with bf16"
+    if backend == "openvino" and precision not in ("int8", *openvino.native_precisions()):
+        return f"needs a CPU with {precision}"
     return None
 
 
-def check(device: torch.device, models: Sequence[str], resolution: int, minutes: float) -> int:
-    deadline, common, on_gpu = time.monotonic() + 60 * minutes, (str(device), resolution), device.type == "cuda"
-    rows = [(backend, precision) for backend, precisions in ROWS[device.type].items() for precision in precisions]
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    print()
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(row), "|")
+
+
+def check(
+    device: torch.device, models: Sequence[str], resolution: int, minutes: float, backends: Sequence[str] = ()
+) -> int:
+    deadline, on_gpu = time.monotonic() + 60 * minutes, device.type == "cuda"
+    rows = [
+        (backend, precision) for backend in backends or ROWS[device.type] for precision in ROWS[device.type][backend]
+    ]
     cells = {(model, *row): missing(*row, on_gpu) for row in rows for model in models}
     slow = [cell for cell, why in cells.items() if not why and on_gpu and cell[1] not in ("graph", "eager")]
 
-    def run(*step: Any, cache: str | None = None) -> str:
+    def run(step: str, size: int, *arguments: str, cache: str | None = None) -> str:
         """No step may take more than a quarter of the time, in case it hangs."""
-        return run_step(min(deadline, time.monotonic() + 15 * minutes), (step[0], *common, *step[1:]), cache)
+        return run_step(min(deadline, time.monotonic() + 15 * minutes), (step, str(device), size, *arguments), cache)
 
     for cell in [cell for cell, why in cells.items() if not why and cell not in slow]:
-        cells[cell] = run("time_row", *cell)
+        cells[cell] = run("time_row", resolution, *cell)
+    defaults = {"attention kernels": [run("attention_kernels", resolution, model) for model in models]}
+    for size in dict.fromkeys((resolution, FLIGHT_RESOLUTION)):
+        defaults[f"a frame at {size} px"] = [run("time_row", size, model, "auto", "auto") for model in models]
+        defaults[f"`stream()` at {size} px"] = [run("time_stream", size, model) for model in models]
     scenarios = {}
     for name in ("live swap", "two cameras", "ten sizes"):
         with tempfile.TemporaryDirectory() as empty:
-            scenarios[name] = run("scenario", name, models[0], models[-1], cache=empty)
-    # The builds run side by side, and their rows are timed afterwards from the cache, with nothing else running.
+            scenarios[name] = run("scenario", resolution, name, models[0], models[-1], cache=empty)
+    # One build at a time, since each picks its kernels by timing them. Their rows are then timed from the cache.
     build_deadline = deadline - min(STEP_SECONDS * len(slow), 15 * minutes)
-    with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 4)) as pool:
-        built = list(pool.map(lambda cell: run_step(build_deadline, ("fill_cache", *common, *cell)), slow))
+    built = [run_step(build_deadline, ("fill_cache", str(device), resolution, *cell)) for cell in slow]
     for cell, result in zip(slow, built, strict=True):
-        cells[cell] = result if result.startswith(("FAILED", "out of time")) else run("time_row", *cell)
+        cells[cell] = result if result.startswith("FAILED") else run("time_row", resolution, *cell)
 
     print(f"\n{hardware_name(device)}, torch {torch.__version__}. A 1080p frame at {resolution} px, from host memory")
-    print(f"to boxes: the median and 99th percentile of {RUNS}, and the share of objects that agree with fp32.\n")
-    print("| `backend` | `precision` |", *(f"`{model}` |" for model in models))
-    print("|---" * (2 + len(models)) + "|")
-    for row in rows:
-        print(*(f"| `{name}`" for name in row), "|", *(f"{cells[(model, *row)]} |" for model in models))
-    print(f"\n| `{models[0]}`, with an empty cache | |\n|---|---|")
-    for name, result in scenarios.items():
-        print(f"| {name} | {result} |")
-    results = [str(result) for result in (*cells.values(), *scenarios.values())]
-    if "out of time" in results:
-        print("\nFinished builds are cached. For the rest, run it again with more --minutes.")
-    return int(any(result.startswith("FAILED") for result in results))
+    print(f"to boxes: the median and 99th percentile of {RUNS}, and the share of objects that agree with fp32.")
+    columns = [f"`{model}`" for model in models]
+    by_backend = [[*(f"`{name}`" for name in row), *(str(cells[(model, *row)]) for model in models)] for row in rows]
+    print_table(["`backend`", "`precision`", *columns], by_backend)
+    print_table(["by default", *columns], [[name, *results] for name, results in defaults.items()])
+    print_table([f"{columns[0]}, with an empty cache", ""], list(scenarios.items()))
+    results = [*cells.values(), *itertools.chain(*defaults.values()), *scenarios.values()]
+    if UNFINISHED in results:
+        print("\nA step hung, or needs more --minutes. Finished builds are cached.")
+    return int(any(str(result).startswith("FAILED") for result in results))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", help="cuda, cuda:N, or cpu for the CPU's back ends")
     parser.add_argument("--models", nargs="+", default=["mfa_yolo_n", "vrf_detr"])
+    parser.add_argument(
+        "--backends", nargs="+", default=[], help="only these rows of the first table, such as: graph eager"
+    )
     parser.add_argument("--resolution", type=int, default=640)
-    parser.add_argument("--minutes", type=float, default=4.8, help="the time limit of the whole run")
+    parser.add_argument("--minutes", type=float, default=30, help="the time limit of the whole run")
     parser.add_argument("--step", type=json.loads, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.step:
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("vrf_perception.inference.timing").setLevel(logging.INFO)  # the times of each race
         print(STEPS[args.step[0]](*args.step[1:]))
         return 0
     try:
         device = working_device(args.device)[0]
     except ValueError as error:
         parser.error(str(error))
-    return check(device, args.models, args.resolution, args.minutes)
+    known = list(ROWS[device.type])
+    if unknown := [backend for backend in args.backends if backend not in known]:
+        parser.error(f"no back end {unknown[0]} on {device}: choose from {', '.join(known)}")
+    return check(device, args.models, args.resolution, args.minutes, args.backends)
 
 
 if __name__ == "__main__":

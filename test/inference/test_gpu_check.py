@@ -1,6 +1,8 @@
 """scripts/gpu_check.py, rehearsed on the fake GPU."""
 
 import importlib.util
+import json
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -28,8 +30,11 @@ def test_every_step_runs_and_a_failed_one_does_not_stop_the_rest(script, gpu, mo
 
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     monkeypatch.setattr("vrf_perception.inference.ranking.DTYPES", dict.fromkeys(("fp16", "fp32"), torch.float32))
+    monkeypatch.setattr("vrf_perception.inference.ranking.GRAPH_FORMS", ["cuda"])
+    script.DTYPES = {"fp16": torch.float32}
     script.run_step, script.installed, script.RUNS = in_this_process, lambda name: name != "triton", 2
     script.ROWS = {"cuda": {"compiled": ("fp16",), "tensorrt": ("fp16",), "graph": ("fp16",)}}
+    script.FLIGHT_RESOLUTION = 128
     script.SIZES = [(320, 180), (160, 90), (120, 160)]
     monkeypatch.setattr("vrf_perception.inference.detector.USUAL_FRAME", (180, 320))
     assert script.check(torch.device("cuda", 0), ["mfa_yolo_n"], 96, 5) == 1
@@ -38,7 +43,27 @@ def test_every_step_runs_and_a_failed_one_does_not_stop_the_rest(script, gpu, mo
     assert "| `tensorrt` | `fp16` | FAILED: it fell back to graph in fp16 |" in lines
     assert sum(line.startswith("| `graph` | `fp16` | ") and line.endswith(" ms, 100% |") for line in lines) == 1
     assert sum("on graph in fp16; the slowest frame took" in line for line in lines) == 3
+    assert sum(line.startswith("| `stream()` at 128 px | ") and "100%, on graph in fp16" in line for line in lines) == 1
+    assert sum(line.startswith("| a frame at 128 px | ") and line.endswith(" ms, 100% |") for line in lines) == 1
+    assert "| attention kernels | none |" in lines
     assert gpu.violations == []
+
+
+def test_it_names_the_kernel_that_runs_attention(script):
+    assert script.attention_kernels("cpu", 64, "vrf_detr") == "flash_attention_for_cpu"
+
+
+@pytest.mark.parametrize("hung", [None, "time_row", "time_stream", "attention_kernels", "scenario", "fill_cache"])
+def test_it_fails_if_any_step_does_not_finish(hung, script, gpu, monkeypatch, capsys):
+    def run(command, timeout, **options):
+        if json.loads(command[-1])[0] == hung:
+            raise subprocess.TimeoutExpired(command, timeout)
+        return subprocess.CompletedProcess(command, 0, "done", "")
+
+    monkeypatch.setattr(subprocess, "run", run)
+    script.missing = lambda *row: None
+    assert script.check(torch.device("cuda", 0), ["mfa_yolo_n"], 96, 5) == (hung is not None)
+    assert ("out of time" in capsys.readouterr().out) == (hung is not None)
 
 
 def test_a_step_runs_in_a_process_of_its_own_with_only_torch_opencv_and_safetensors(script, tmp_path, monkeypatch):
@@ -47,6 +72,6 @@ def test_a_step_runs_in_a_process_of_its_own_with_only_torch_opencv_and_safetens
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     step = ("time_row", "cpu", 64, "mfa_yolo_n", "eager", "fp32")
     assert script.run_step(time.monotonic() + 600, step).endswith(" ms, 100%")
-    assert script.run_step(time.monotonic(), step) == "out of time"
+    assert script.run_step(time.monotonic(), step) == "FAILED: out of time"
     monkeypatch.setattr(sys, "executable", "false")
     assert script.run_step(time.monotonic() + 600, step) == "FAILED: exit status 1"
