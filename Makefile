@@ -1,11 +1,11 @@
-.PHONY: setup test demo docs
+.PHONY: setup test test-arm demo docs
 
 # SOURCE reaches the command through the environment, so that neither make nor the shell interprets it.
 unexport SOURCE
 demo: export VRF_DEMO_SOURCE := $(value SOURCE)
 
 # The pytest plugins of a sourced ROS fail to load under a current pytest.
-test: export PYTEST_DISABLE_PLUGIN_AUTOLOAD := 1
+test test-arm: export PYTEST_DISABLE_PLUGIN_AUTOLOAD := 1
 # Unchecked, rclpy sends an int in a float field as garbage.
 test: export ROS_PYTHON_CHECK_FIELDS := 1
 
@@ -18,6 +18,14 @@ test:
 	scripts/in-env python -m ruff format --check
 	scripts/in-env python -m mypy
 	OMP_NUM_THREADS=1 scripts/in-env python -m pytest -p xdist -n 2 --dist loadfile -p pytest_timeout --timeout 400
+
+# Under emulation, each back end takes minutes to build, so these are the tests whose results depend most on the CPU.
+test-arm:
+	OMP_NUM_THREADS=1 scripts/on-arm -m pytest -v --durations=10 \
+		test/inference/test_layout.py test/inference/test_selection.py \
+		test/inference/test_detector.py::test_rendered_cars_are_found_once_each_in_source_pixels \
+		test/inference/test_backends.py::test_each_runtime_finds_what_torch_finds \
+		test/inference/test_int8.py::test_int8_finds_what_fp32_finds
 
 demo: setup
 	@scripts/in-env vrf demo $${VRF_DEMO_SOURCE:+-- "$$VRF_DEMO_SOURCE"}
