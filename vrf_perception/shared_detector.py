@@ -27,6 +27,7 @@ class ModelInfo:
     class_names: tuple[str, ...]
     threshold: float
     max_detections: int
+    fills_cpu: bool
 
 
 class SharedDetector:
@@ -117,5 +118,5 @@ class SharedDetector:
         detector.threshold = min(threshold, WEAKEST_SCORE) if settings.tracks_objects else threshold
         self._settings = settings
         description, weights, device = detector.description, str(detector.weights), str(detector.device)
-        names = tuple(detector.class_names)
-        self.info = ModelInfo(description, weights, device, names, threshold, settings.max_detections)
+        names, fills_cpu = tuple(detector.class_names), getattr(detector, "fills_cpu", False)
+        self.info = ModelInfo(description, weights, device, names, threshold, settings.max_detections, fills_cpu)

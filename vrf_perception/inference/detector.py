@@ -104,6 +104,13 @@ class Detector:
         return self._open_runner().preparing
 
     @property
+    def fills_cpu(self) -> bool:
+        """Whether the network runs on every core, so that any work beside it slows it down."""
+        on_cpu = self._open_runner().choice.hardware(torch.device(self.device)) == "cpu"
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return on_cpu and torch.get_num_threads() >= cores
+
+    @property
     def description(self) -> str:
         choice, tiled = self._open_runner().choice, f" x {self.tiles} tiles" if self.tiles > 1 else ""
         return f"{self.model} at {self.resolution} px{tiled}, {choice} on {choice.hardware(torch.device(self.device))}"

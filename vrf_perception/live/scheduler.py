@@ -6,6 +6,7 @@
 
 A frame is chosen as late as it can be: its decoding should end just as the network becomes free. So it is as new as
 if the steps took turns, and skipped frames are not decoded. If the network is late, a newer frame takes its place.
+A network that runs on every core of a CPU would only be slowed by work beside it, so there the steps do take turns.
 """
 
 import contextlib
@@ -24,7 +25,7 @@ from vrf_perception.pipeline import Listener, Pipeline, Result, detect_frames
 from vrf_perception.threads import supervised
 
 RECENT_BATCHES = 5  # the median times of this many predict when the network will be free
-LEAST_DECODE_SECONDS = 0.001  # a frame that takes less, such as a raw one, gains nothing from another thread
+LEAST_DECODE_SECONDS = 0.0005  # a frame that takes less, such as a raw one, gains nothing from another thread
 
 
 @dataclass(eq=False)
@@ -82,7 +83,12 @@ class Scheduler:
     def __init__(self, listeners: dict[Pipeline, Listener], recovery: Recovery | None = None) -> None:
         self.active, self.fault, self._recovery = False, "", recovery
         self._cameras = {pipeline: _Camera(pipeline, listener) for pipeline, listener in listeners.items()}
-        self._changed = threading.Condition()
+        self._detector = next(iter(listeners)).detector
+        self._lock = threading.RLock()
+        # Each thread has a condition of its own, so that no other wakes up and takes the GIL in vain.
+        self._for_decoder, self._for_detector, self._for_finisher, self._for_caller = (
+            threading.Condition(self._lock) for _ in range(4)
+        )
         self._announcing, self._finishing = threading.Lock(), threading.Lock()  # held while listeners are called
         self._pauses = 0  # so far; what was taken before the latest pause is dropped
         self._closing, self._is_idle = False, True
@@ -95,24 +101,25 @@ class Scheduler:
     def submit(self, pipeline: Pipeline, frame: Frame) -> None:
         """Returns at once. The frame replaces one that is still waiting."""
         camera = self._cameras[pipeline]
-        with self._changed:
+        with self._lock:
             if not self.active:
                 return camera.drop(frame)
             camera.drop(camera.newest)
             camera.newest = frame
-            if self._free_at < math.inf:  # else the network is about to start, or nothing has been chosen
-                camera.chosen_until = min(camera.chosen_until, frame.received + camera.decode_seconds)
             if self._is_idle:
                 camera.choose()
                 self._is_idle = False
-            self._changed.notify_all()
+                self._for_detector.notify()
+            elif self._free_at < math.inf:
+                camera.chosen_until = min(camera.chosen_until, frame.received + camera.decode_seconds)
+                self._for_decoder.notify()
 
     def resume(self) -> None:
         self.active = True
 
     def pause(self) -> None:
         """Returns once no listener will get another result. It does not wait for the detector, which may have hung."""
-        with self._announcing, self._finishing, self._changed:
+        with self._announcing, self._finishing, self._lock:
             self.active = False
             self._pauses += 1
             for camera in self._cameras.values():
@@ -122,15 +129,16 @@ class Scheduler:
 
     def drain(self) -> None:
         """Returns once every frame that has been submitted is finished or dropped."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._is_idle and not self._unfinished)
+        with self._lock:
+            self._for_caller.wait_for(lambda: self._is_idle and not self._unfinished)
 
     def close(self) -> None:
         """Waits for the frame that the detector is working on."""
         self.pause()
-        with self._changed:
+        with self._lock:
             self._closing = True
-            self._changed.notify_all()
+            for condition in (self._for_decoder, self._for_detector, self._for_finisher):
+                condition.notify()
         for thread in self._threads:
             thread.join()
 
@@ -141,9 +149,8 @@ class Scheduler:
         """On a GPU, all cameras that have a frame run as one batch. On a CPU, they are served round-robin."""
         cameras = [camera for camera in self._cameras.values() if camera.chosen or camera.newest]
         cameras.sort(key=lambda camera: (camera.chosen is None, camera.served_at))
-        pipelines = [camera.pipeline for camera in cameras]
-        on_gpu = bool(pipelines) and pipelines[0].detector.info.device.startswith("cuda")
-        return cameras if on_gpu and (not self._recovery or self._recovery.may_batch(pipelines)) else cameras[:1]
+        may_batch = not self._recovery or self._recovery.may_batch([camera.pipeline for camera in cameras])
+        return cameras if may_batch and self._detector.info.device.startswith("cuda") else cameras[:1]
 
     def _decode_ahead(self) -> None:
         while frames := self._frames_to_decode():
@@ -153,14 +160,14 @@ class Scheduler:
 
     def _frames_to_decode(self) -> list[Frame]:
         """Waits until it is time to choose the next frames."""
-        with self._changed:
+        with self._lock:
             while not self._closing:
                 cameras = [camera for camera in self._next_cameras() if camera.chosen is None]
                 seconds, now = sum(camera.decode_seconds for camera in cameras), time.monotonic()
                 if seconds < LEAST_DECODE_SECONDS or self._free_at == math.inf:
-                    self._changed.wait()
+                    self._for_decoder.wait()
                 elif now + seconds < self._free_at:
-                    self._changed.wait(self._free_at - now - seconds)
+                    self._for_decoder.wait(self._free_at - now - seconds)
                 else:
                     for camera in cameras:
                         camera.choose()
@@ -181,12 +188,12 @@ class Scheduler:
                 self._hand_over(pauses, outcomes)
 
     def _take_batch(self) -> tuple[int, dict[_Camera, Frame]]:
-        with self._changed:
+        with self._lock:
             self._free_at = math.inf
             while not (cameras := self._next_cameras()) and not self._closing:
                 self._is_idle = True
-                self._changed.notify_all()
-                self._changed.wait()
+                self._for_caller.notify_all()
+                self._for_detector.wait()
             frames = {}
             for camera in cameras:
                 if camera.chosen is None or time.monotonic() > camera.chosen_until:
@@ -210,9 +217,12 @@ class Scheduler:
 
     def _expect_free(self) -> None:
         """Tells the decoder's thread when the batch that starts now should have been handed over."""
-        with self._changed:
+        if self._detector.info.fills_cpu:
+            return
+        with self._lock:
             self._free_at = time.monotonic() + max(self._network_time.seconds, self._finisher_time.seconds)
-            self._changed.notify_all()
+            if any(camera.newest for camera in self._cameras.values()):
+                self._for_decoder.notify()
 
     def _detect(self, frames: dict[_Camera, Frame], errors: dict[_Camera, Exception]) -> list[_Outcome]:
         results: dict[_Camera, Result | Exception] = {**errors}
@@ -242,15 +252,17 @@ class Scheduler:
         One that is usually the faster may fall a batch behind, as at a keyframe of parallax, since it will catch up.
         """
         room = 2 if self._finisher_time.seconds < self._network_time.seconds else 1
-        with self._changed:
-            self._changed.wait_for(lambda: len(self._unfinished) < room or self._closing)
+        with self._lock:
+            self._for_detector.wait_for(lambda: len(self._unfinished) < room or self._closing)
             self._unfinished.append((pauses, outcomes))
-            self._changed.notify_all()
+            self._for_finisher.notify()
+            if self._detector.info.fills_cpu:
+                self._for_detector.wait_for(lambda: not self._unfinished or self._closing)
 
     def _finish_batches(self) -> None:
         while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._unfinished or self._closing)
+            with self._lock:
+                self._for_finisher.wait_for(lambda: self._unfinished or self._closing)
                 if self._closing:
                     return
                 pauses, outcomes = self._unfinished[0]
@@ -262,9 +274,10 @@ class Scheduler:
                         else:
                             outcome.camera.drop(outcome.frame)
             finally:
-                with self._changed:
+                with self._lock:
                     self._unfinished.popleft()
-                    self._changed.notify_all()
+                    self._for_detector.notify()
+                    self._for_caller.notify_all()
 
 
 def _finish(outcome: _Outcome) -> None:
