@@ -1,4 +1,5 @@
 import functools
+import queue
 import threading
 import time
 
@@ -108,6 +109,41 @@ def test_a_decoder_that_lags_skips_to_the_present_and_says_why(monkeypatch):
     assert recovered.wait(60)
     thread.stop()
     assert (seen, losses) == ([0, 30], [(29, TOO_SLOW)])
+
+
+def test_an_exception_in_the_decoder_is_reported_and_pictures_resume_at_the_next_key_frame(monkeypatch):
+    decoder, seen, losses, done = PacketDecoder(av.CodecContext.create("h264", "r")), [], [], threading.Event()
+    decode = decoder.decode
+    monkeypatch.setattr(packets_module, "MAX_LAG_SECONDS", 60)
+    monkeypatch.setattr(decoder, "decode", lambda packet, at: 1 / 0 if packet.pts == 3 else decode(packet, at))
+
+    def on_frame(frame, coded):
+        seen.append(frame.pts)
+        if frame.pts == 12:
+            done.set()
+
+    thread = DecodingThread(on_frame, lambda *loss: losses.append(loss))
+    for index, data in stream("h264")[:13]:
+        thread.submit(Coded(decoder, packet_of(index, data), index))
+    assert done.wait(20)
+    thread.stop()
+    assert seen == [0, 1, 2, 10, 11, 12]
+    assert sum(count for count, _ in losses) == 7 and all("ZeroDivisionError" in cause for _, cause in losses)
+
+
+def test_packets_do_not_pile_up_behind_a_decoder_that_has_stalled(monkeypatch):
+    monkeypatch.setattr(packets_module, "MAX_LAG_SECONDS", 60)
+    monkeypatch.setattr(packets_module, "MAX_WAITING", 5)
+    decoder, seen, losses = PacketDecoder(av.CodecContext.create("h264", "r")), queue.Queue(), []
+    go_on = threading.Event()
+    thread = DecodingThread(lambda frame, _: seen.put(frame.pts) or go_on.wait(), lambda *loss: losses.append(loss))
+    for index, data in stream("h264")[:35]:
+        thread.submit(Coded(decoder, packet_of(index, data), index))
+        assert index or seen.get(timeout=60) == 0
+    go_on.set()
+    assert [seen.get(timeout=60) for _ in range(5)] == [30, 31, 32, 33, 34]
+    thread.stop()
+    assert losses == [(29, TOO_SLOW)]
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_the_manuals_example_prints_tracks(capsys, monkeypatch):
             time.sleep(0.01)
         pytest.fail("no track was printed")
 
-    page = (Path(__file__).parents[1] / "docs" / "live_tracks.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "live_tracks.md").read_text(encoding="utf-8")
     monkeypatch.setattr(
         "vrf_perception.pipeline.SharedDetector", lambda settings: SharedDetector(settings, BlobDetector)
     )
