@@ -161,8 +161,9 @@ class TrackTable:
         """Moves each track as the ground under it moved: by `shift`, turned and scaled by `1 + stretch` (complex)."""
         self.shapes[:, 0] += shift.real
         self.shapes[:, 1] += shift.imag
-        self.shapes[:, 2:] += np.log(np.abs(1 + stretch).clip(0.5, 2))[:, None]
-        velocity = centres(self.rates) * np.exp(1j * np.angle(1 + stretch))
+        zoom = np.abs(1 + stretch) + 1e-12
+        self.shapes[:, 2:] += np.log(zoom.clip(0.5, 2))[:, None]
+        velocity = centres(self.rates) * (1 + stretch) / zoom
         self.rates[:, 0], self.rates[:, 1] = velocity.real, velocity.imag
         self.variance[:, :2] += (variance + PARALLAX**2 * np.abs(shift) ** 2)[:, None]
 

@@ -266,8 +266,9 @@ class Tracker:
     def _missed_in_view(self) -> np.ndarray:
         """The rows of the lasting tracks that have just been missed, although they should be wholly in the frame."""
         tracks = self._state.tracks
-        lasting = (tracks.hits > 1) & (self._state.confirmation.existence(tracks) > 0.5)
-        rows = np.flatnonzero(lasting & (tracks.misses > 0) & (tracks.misses <= COAST_MISSES))
+        if not len(rows := np.flatnonzero((tracks.hits > 1) & (tracks.misses > 0) & (tracks.misses <= COAST_MISSES))):
+            return rows
+        rows = rows[self._state.confirmation.existence(tracks)[rows] > 0.5]
         xyxy = to_boxes(tracks.shapes[rows])
         return rows[((xyxy[:, :2] > 0) & (xyxy[:, 2:] < self._state.extent)).all(1)]
 
@@ -281,8 +282,9 @@ class Tracker:
 
         # A track may reach past the frame's edge, but its box ends there, as the detector's does.
         xyxy, own = to_boxes(tracks.shapes[rows]), detections.xyxy[source[seen]]
-        frame = np.minimum(own[:, [0, 1, 0, 1]], 0), np.maximum(own[:, [2, 3, 2, 3]], np.tile(self._state.extent, 2))
-        xyxy[: len(seen)] = np.where(boxes.cut[source[seen]], own, xyxy[: len(seen)].clip(*frame))
+        lowest, highest = np.minimum(own[:, None, :2], 0), np.maximum(own[:, None, 2:], self._state.extent)
+        inside = np.minimum(np.maximum(xyxy[: len(seen)].reshape(-1, 2, 2), lowest), highest).reshape(-1, 4)
+        xyxy[: len(seen)] = np.where(boxes.cut[source[seen]], own, inside)
 
         mean_or_latest = np.maximum(best_scores(tracks.scores[rows]), np.append(boxes.confidence, 0)[source[rows]])
         kept = credible(xyxy, mean_or_latest.astype(np.float32), self.new_track_score)

@@ -27,7 +27,7 @@ SPEED_ERROR = 0.02  # share of a baseline that even a smooth estimate may be off
 RENEWAL_LIMITS = (0.01, 1.0)  # of q
 RENEWAL_MARGIN = 3.0  # q settles at this many times what the pictures show, to err on the safe side
 RENEWAL_LEARNING_RATE = 0.4  # per pair
-FITTED_CORNERS = 150  # more add time but no accuracy, since their errors are shared
+FITTED_CORNERS = 72  # more add time but no accuracy, since their errors are shared
 INDEPENDENT_CORNERS = 24  # as many as they are worth
 GATE = 30.0  # χ² of the eight numbers that a pair measures, which chance passes once in 5,000 pairs
 LEVEL_CHI2 = 4.0  # a plane that is nearer than about this to the assumed one gives no reason to leave it
@@ -191,7 +191,7 @@ def _solve(
         nearness = (rays[..., :2] @ states[:, 1:3, None] - rays[..., 2:]) / clearance(states)[:, None, None]
         seen = rays + nearness * (first + states[:, 3:6] - second - states[:, 9:12])[:, None]
         seen = seen @ Rotation.from_rotvec(states[:, 12:]).as_matrix()
-        return (seen / np.linalg.norm(seen, axis=2, keepdims=True) - after).reshape(len(states), -1) / noise
+        return (seen / np.sqrt(np.einsum("sni,sni->sn", seen, seen))[..., None] - after).reshape(len(states), -1) / noise
 
     state, weight = mean.copy(), np.linalg.inv(covariance)
     for _ in range(ITERATIONS):
