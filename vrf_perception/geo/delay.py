@@ -134,7 +134,7 @@ class Delay:
         """Takes each frame. `picture` is None if its stamp is in doubt."""
         if picture is None and self.std < NEGLIGIBLE:
             return
-        if self.std >= NEGLIGIBLE or abs(stamp - self._path.until) > LONGEST_STEP:  # else only a window reads the path
+        if self.std >= NEGLIGIBLE or abs(stamp - self._path.until) > -OFFSETS[0]:  # else only a window reads the path
             self._path.extend(stamp, pose_at)
         seconds = stamp - self._previous
         if picture is None or picture.size != (camera.width, camera.height) or 0 <= seconds < LEAST_STEP:
