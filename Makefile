@@ -19,13 +19,8 @@ test:
 	scripts/in-env python -m mypy
 	OMP_NUM_THREADS=1 scripts/in-env python -m pytest -p xdist -n 2 --dist loadfile -p pytest_timeout --timeout 400
 
-# Under emulation, each back end takes minutes to build, so these are the tests whose results depend most on the CPU.
 test-arm:
-	OMP_NUM_THREADS=1 scripts/on-arm -m pytest -v --durations=10 \
-		test/inference/test_layout.py test/inference/test_selection.py \
-		test/inference/test_detector.py::test_rendered_cars_are_found_once_each_in_source_pixels \
-		test/inference/test_backends.py::test_each_runtime_finds_what_torch_finds \
-		test/inference/test_int8.py::test_int8_finds_what_fp32_finds
+	OMP_NUM_THREADS=1 scripts/on-arm -m pytest -v $(addprefix test/inference/,test_arm.py test_layout.py test_selection.py)
 
 demo: setup
 	@scripts/in-env vrf demo $${VRF_DEMO_SOURCE:+-- "$$VRF_DEMO_SOURCE"}

@@ -34,7 +34,7 @@ def test_every_step_runs_and_a_failed_one_does_not_stop_the_rest(script, gpu, mo
     script.DTYPES = {"fp16": torch.float32}
     script.run_step, script.installed, script.RUNS = in_this_process, lambda name: name != "triton", 2
     script.ROWS = {"cuda": {"compiled": ("fp16",), "tensorrt": ("fp16",), "graph": ("fp16",)}}
-    script.FLIGHT_RESOLUTION = 128
+    script.FLIGHT_RESOLUTION = 96
     script.SIZES = [(320, 180), (160, 90), (120, 160)]
     monkeypatch.setattr("vrf_perception.inference.detector.USUAL_FRAME", (180, 320))
     assert script.check(torch.device("cuda", 0), ["mfa_yolo_n"], 96, 5) == 1
@@ -43,8 +43,8 @@ def test_every_step_runs_and_a_failed_one_does_not_stop_the_rest(script, gpu, mo
     assert "| `tensorrt` | `fp16` | FAILED: it fell back to graph in fp16 |" in lines
     assert sum(line.startswith("| `graph` | `fp16` | ") and line.endswith(" ms, 100% |") for line in lines) == 1
     assert sum("on graph in fp16; the slowest frame took" in line for line in lines) == 3
-    assert sum(line.startswith("| `stream()` at 128 px | ") and "100%, on graph in fp16" in line for line in lines) == 1
-    assert sum(line.startswith("| a frame at 128 px | ") and line.endswith(" ms, 100% |") for line in lines) == 1
+    assert sum(line.startswith("| `stream()` at 96 px | ") and "100%, on graph in fp16" in line for line in lines) == 1
+    assert sum(line.startswith("| a frame at 96 px | ") and line.endswith(" ms, 100% |") for line in lines) == 1
     assert "| attention kernels | none |" in lines
     assert gpu.violations == []
 
@@ -63,7 +63,9 @@ def test_it_fails_if_any_step_does_not_finish(hung, script, gpu, monkeypatch, ca
     monkeypatch.setattr(subprocess, "run", run)
     script.missing = lambda *row: None
     assert script.check(torch.device("cuda", 0), ["mfa_yolo_n"], 96, 5) == (hung is not None)
-    assert ("out of time" in capsys.readouterr().out) == (hung is not None)
+    report = capsys.readouterr().out
+    assert ("out of time" in report) == (hung is not None)
+    assert "| a frame at 960 px |" in report and "| `stream()` at 960 px |" in report
 
 
 def test_a_step_runs_in_a_process_of_its_own_with_only_torch_opencv_and_safetensors(script, tmp_path, monkeypatch):

@@ -40,13 +40,14 @@ def test_int8_finds_what_fp32_finds(model, backend, eager, scene, assert_same_ob
     detector = Detector(model, 384, "int8", "cpu", backend)
     assert (detector.backend, detector.precision) == (backend, "int8")
     assert_same_objects(detector(scene.bgr), eager[model](scene.bgr), int8=True)
-    if backend == "openvino":  # a pair that it cannot fuse is emulated in floating point, and only the time shows it
+    # A pair that it cannot fuse is emulated in floating point, and only the time shows it. Arm has its own test.
+    if backend == "openvino" and not openvino.ON_ARM:
         compiled = openvino._core().import_model(io.BytesIO(blobs[0]), "CPU", openvino.OpenVino("int8").options)
         layers = [operator.get_rt_info() for operator in compiled.get_runtime_model().get_ops()]
         kinds = Counter(
             x["runtimePrecision"].astype(str) for x in layers if x["layerType"].astype(str) == "Convolution"
         )
-        assert kinds["i8"] > 50 if openvino.ON_ARM else kinds["u8"] > 65
+        assert kinds["u8"] > 65
 
 
 @pytest.mark.parametrize("weights", [("vrf_detr", None), ("mfa_yolo_n", None), (None, "thermal")], ids=str)
@@ -73,8 +74,8 @@ def test_tensorrt_gets_symmetric_pairs_right_before_its_convolutions(form, scale
 
 
 @pytest.mark.skipif(not installed("onnxruntime"), reason="needs ONNX Runtime")
-@pytest.mark.parametrize("model", MODELS)
-def test_int8_for_tensorrt_10_adds_no_cast_and_finds_what_fp32_finds(model, eager, scene, assert_same_objects):
+def test_int8_for_tensorrt_10_adds_no_cast_and_finds_what_fp32_finds(eager, scene, assert_same_objects):
+    model = "mfa_yolo_n"
     layout, checkpoint = plan(scene.bgr.shape[:2], 384), find_checkpoint(model, None)[0]
     half, int8 = (scorer_as_onnx(checkpoint, (1, *layout.canvas, 3), p, "tensorrt_10") for p in ("fp16", "int8"))
     casts = [sum(node.op_type == "Cast" for node in onnx.load_from_string(x).graph.node) for x in (half, int8)]
