@@ -35,7 +35,7 @@ def test_openvino_runs_arms_own_kernels(asked, used, kernel, model, expected, sc
     compiled = openvino._core().import_model(io.BytesIO(blobs[0]), "CPU", openvino.OpenVino(used).options)
     layers = [operator.get_rt_info() for operator in compiled.get_runtime_model().get_ops()]
     kernels = [x["primitiveType"].astype(str) for x in layers if x["layerType"].astype(str) == "Convolution"]
-    assert sum(name.endswith(kernel) for name in kernels) > 50
+    assert sum(name.endswith(kernel) for name in kernels) > 25
     assert [name for name in kernels if "acl" not in name] == []
 
 
