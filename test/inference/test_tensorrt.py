@@ -187,7 +187,9 @@ def test_an_engine_runs_inside_the_graph_and_is_built_once(eager, scene, assert_
     assert (detector.backend, built, gpu.captures, gpu.violations) == ("tensorrt", ["fp32"], 2, [])
 
 
-def test_engines_are_built_for_the_camera_alone_and_cached_only_if_no_frames_ran_beside(built, scene, caplog):
+def test_engines_are_built_for_the_camera_alone_and_one_tuned_beside_frames_serves_until_one_is_tuned_alone(
+    built, scene, caplog
+):
     def engines_built_by_a_run(background):
         built.clear()
         detector = Detector("mfa_yolo_n", 96, "fp32", "cuda", "tensorrt", background=background)
@@ -198,9 +200,10 @@ def test_engines_are_built_for_the_camera_alone_and_cached_only_if_no_frames_ran
                     thread.join()
         assert detector.backend == "tensorrt"
         detector.close()
-        return len(built), "so it is not cached" in caplog.text
+        return len(built), "tuned beside live frames" in caplog.text
 
     assert engines_built_by_a_run(background=True) == (1, True)
+    assert engines_built_by_a_run(background=True) == (0, True)
     caplog.clear()
     assert engines_built_by_a_run(background=False) == (1, False)
     assert engines_built_by_a_run(background=True) == (0, False)

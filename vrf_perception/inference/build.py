@@ -30,7 +30,6 @@ class Build:
 
     beside_frames: bool = False
     cancelled: threading.Event = field(default_factory=threading.Event)
-    unsaved: dict[str, bytes] = field(default_factory=dict)  # see `cached`
 
     def check(self) -> None:
         if self.cancelled.is_set():
@@ -39,15 +38,18 @@ class Build:
     def cached(self, kind: str, key: str, job: Callable[[], bytes], tunes_an_engine: bool) -> bytes:
         """The job's result, from the disk's cache if it is there.
 
-        TensorRT picks its kernels by timing them, which frames on the same GPU disturb. What comes of such a build
-        serves this detector, and is not saved for the next.
+        TensorRT picks its kernels by timing them, which frames on the same GPU disturb. What comes of such a build is
+        cached apart, and serves only until there is a result that no frames disturbed.
         """
         if not (tunes_an_engine and self.beside_frames):
             return cached_on_disk(kind, key, job)
-        if result := self.unsaved.get(key) or read_cached(kind, key):
-            return result
-        self.unsaved[key] = job()
-        return self.unsaved[key]
+        if undisturbed := read_cached(kind, key):
+            return undisturbed
+        log.warning(
+            "this TensorRT engine is tuned beside live frames, so it may be slower than it could be. To tune it alone, stop the "
+            "node and run vrf detect on a frame of this camera, with the same settings"
+        )
+        return cached_on_disk(kind, f"{key} beside frames", job)
 
     def on_device(self, device: torch.device, job: Callable[[], Result]) -> Result:
         """Runs a long job of torch's. On a GPU, frames can run between its operators, so it must not capture."""
@@ -101,11 +103,6 @@ class CompiledModel(Generic[Loaded]):
         key = repr((self.fingerprint, shape, self.runtime.cache_key))
         kind = type(self.runtime).__name__.lower()
         compiled = build.cached(kind, key, job, tunes_an_engine=kind == "tensorrt")
-        if key in build.unsaved:
-            log.warning(
-                "this engine was tuned beside live frames, so it is not cached. To build one that is, stop the node "
-                "and run vrf detect on a frame of this camera, with the same settings"
-            )
         return build.load(self.device, lambda: self.runtime.load(compiled))
 
     def _compile(self, shape: Shape) -> bytes:

@@ -38,7 +38,7 @@ class DetectorSettings(Validated):
     resolution: int = setting(DEFAULT_RESOLUTION, whole(*RESOLUTION_RANGE),
         "The long side of the network's input, in pixels. More finds smaller objects and takes longer.", live=True)
     precision: str = setting("auto", one_of(*PRECISIONS),
-        "The network's number format. `auto` is fp16 on a GPU, and bf16 on a CPU that has it. "
+        "The network's number format. `auto` is fp16 on a GPU or an Arm CPU, and bf16 on an x86 CPU that has it. "
         "`int8` runs on TensorRT, OpenVINO or ONNX Runtime.", live=True)
     device: str = setting("auto", text, "`auto`, `cpu`, `cuda` or `cuda:N`.", live=True)
     backend: str = setting("auto", one_of(*BACKENDS),

@@ -117,6 +117,7 @@ def _check_precision(options: Mapping[str, Any]) -> Iterator[Finding]:
     propagate, log.propagate = log.propagate, False
     try:
         detector = vrf_perception.Detector(**options)
+        detector(np.zeros((1080, 1920, 3), np.uint8))  # a back end that takes minutes is built only for a frame
     except VrfError as error:
         yield Finding("FAIL", "detector", "it cannot be built", str(error))
         return
