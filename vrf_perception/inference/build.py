@@ -46,8 +46,8 @@ class Build:
         if undisturbed := read_cached(kind, key):
             return undisturbed
         log.warning(
-            "this TensorRT engine is tuned beside live frames, so it may be slower than it could be. To tune it alone, stop the "
-            "node and run vrf detect on a frame of this camera, with the same settings"
+            "this TensorRT engine is tuned beside live frames, which may make it slower. To tune it alone, "
+            "stop the node and run vrf detect on a frame of this camera, with the same settings"
         )
         return cached_on_disk(kind, f"{key} beside frames", job)
 
