@@ -11,6 +11,7 @@ LAYERS = [
     {"files", "settings"},
     {"media", "networks"},
     {"datasets", "simulation", "tracking", "geo"},
+    {"verification"},
     {"inference", "messages"},
     {"bags", "shared_detector"},
     {"pipeline"},
@@ -51,7 +52,7 @@ def test_imports_point_down(imports):
     ("library", "parts"),
     [
         ("rclpy", {"ros"}),
-        ("torch", {"networks", "inference", "training", "ros", "benchmark", "doctor"}),
+        ("torch", {"networks", "verification", "inference", "training", "ros", "benchmark", "doctor"}),
         ("torchvision", {"training"}),
         ("cv_bridge", set()),
         ("ultralytics", set()),

@@ -19,6 +19,7 @@ from vrf_perception.settings import Settings
 from vrf_perception.shared_detector import ModelInfo, SharedDetector
 from vrf_perception.stamps import MissingStamps
 from vrf_perception.tracking import WEAKEST_SCORE, Tracker, Tracks
+from vrf_perception.verification.tracks import TrackVerifier
 
 # Frames that follow each other closely share their errors, so merging all of them places no object better.
 MERGE_SECONDS = 0.31
@@ -129,6 +130,7 @@ class Pipeline:
         self.objects = ObjectMap(id_offset=id_offset) if objects is None else objects
         self.rig, self._missing_stamps = rig, MissingStamps()
         self._locator: Locator | None = None
+        self._track_verifier = TrackVerifier(cameras=max(len(self.settings.cameras), 1))
         self._id_offset, self._merge_seconds = id_offset, merge_seconds
         self._merged_at = self._located_at = -math.inf
         self._class_names: tuple[str, ...] = ()
@@ -185,6 +187,9 @@ class Pipeline:
         boxes = result.candidates[result.candidates.confidence >= WEAKEST_SCORE]
         image, pyramid = result.bgr if settings.track_with_image else None, result.frame.pyramid()
         tracks = tracker.update(boxes, result.stamp, image, pyramid.size, pyramid)
+        verifier = self.detector.verifier
+        if verifier and verifier.class_names == result.model.class_names:  # they differ just after a change of model
+            tracks = self._track_verifier(verifier, result.bgr, tracks, result.model.threshold)
         return replace(result, tracks=replace(tracks, track_id=tracks.track_id + self._id_offset))
 
     def locate(self, result: Result, viewpoint: Viewpoint) -> Result:

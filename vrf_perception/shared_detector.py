@@ -6,13 +6,16 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from vrf_perception.detections import Detections
 from vrf_perception.settings import DetectorSettings, Settings, rows
 from vrf_perception.tracking import WEAKEST_SCORE
+
+if TYPE_CHECKING:
+    from vrf_perception.verification.verifier import Verifier
 
 _NEED_A_NEW_DETECTOR = rows(DetectorSettings).keys() - {"threshold", "classes"}
 
@@ -35,15 +38,17 @@ class SharedDetector:
 
     Args:
         make_detector: takes `Detector`'s arguments, and is used in its place.
-        background: `Detector`'s argument of that name.
+        background: `Detector`'s argument of that name. No frame then waits for `verify` either: see `verifier`.
 
     Attributes:
         lock: while a thread holds it, no other changes the detector or the settings of its pipelines.
+        verifier: with `background` and `verify`, the pipelines use this on their tracks, and the detector has none.
         builds: how many detectors have been taken into use, the first included.
         build_seconds: how long the slowest build so far took.
     """
 
     info: ModelInfo
+    verifier: "Verifier | None"
     _detector: Any
 
     def __init__(
@@ -56,7 +61,7 @@ class SharedDetector:
         self.lock = threading.RLock()
         self.rebuilds, self.rebuilt_at = 0, -math.inf
         self.builds, self.build_seconds = 0, 0.0
-        self._adopt(self._build(settings), settings)
+        self._adopt(*self._build(settings), settings)
 
     def detect(self, frames: Sequence[np.ndarray]) -> tuple[list[Detections], ModelInfo, dict[str, float]]:
         """Each frame's objects, the model that found them, and the detector's `stage_ms`."""
@@ -69,13 +74,13 @@ class SharedDetector:
         The `pipelines` get them at the same moment, between two frames, so that no frame sees half of a change.
         """
         is_same = all(getattr(settings, name) == getattr(self._settings, name) for name in _NEED_A_NEW_DETECTOR)
-        detector = None if is_same else self._build(settings)
+        built = None if is_same else self._build(settings)
         with self.lock:
-            if detector is None:
+            if built is None:
                 self._tune(settings)
             else:
                 self.close()
-                self._adopt(detector, settings)
+                self._adopt(*built, settings)
             for pipeline in pipelines:
                 pipeline.settings = settings
 
@@ -83,7 +88,7 @@ class SharedDetector:
         """Frees the old detector first, as the fault may have been a lack of memory."""
         with self.lock:
             self.close()
-            self._adopt(self._build(self._settings), self._settings)
+            self._adopt(*self._build(self._settings), self._settings)
             self.rebuilds, self.rebuilt_at = self.rebuilds + 1, time.monotonic()
 
     def close(self) -> None:
@@ -99,14 +104,18 @@ class SharedDetector:
             self.info = replace(self.info, description=self._detector.description)
         return self.info, {name: float(ms) for name, ms in self._detector.stage_ms.items()}
 
-    def _build(self, settings: Settings) -> Any:
+    def _build(self, settings: Settings) -> tuple[Any, "Verifier | None"]:
         arguments = {name: getattr(settings, name) for name in (*_NEED_A_NEW_DETECTOR, "classes")}
+        by_track = settings.verify and self._background
+        if by_track:
+            arguments["verify"] = False
         started = time.monotonic()
         detector = self._make_detector(**arguments, background=self._background)
         self.build_seconds = max(self.build_seconds, time.monotonic() - started)
-        return detector
+        return detector, _verifier_for(detector) if by_track else None
 
-    def _adopt(self, detector: Any, settings: Settings) -> None:
+    def _adopt(self, detector: Any, verifier: "Verifier | None", settings: Settings) -> None:
+        self.verifier = verifier
         self._detector, self._own_threshold = detector, detector.threshold
         self.builds += 1
         self._tune(settings)
@@ -120,3 +129,14 @@ class SharedDetector:
         description, weights, device = detector.description, str(detector.weights), str(detector.device)
         names, fills_cpu = tuple(detector.class_names), getattr(detector, "fills_cpu", False)
         self.info = ModelInfo(description, weights, device, names, threshold, settings.max_detections, fills_cpu)
+
+
+def _verifier_for(detector: Any) -> "Verifier":
+    """On the CPU, so that no frame waits for it on a GPU."""
+    from vrf_perception.verification.verifier import Verifier
+
+    try:
+        return Verifier(detector.class_names)
+    except BaseException:
+        detector.close()
+        raise

@@ -1,6 +1,7 @@
 """vrf survey"""
 
 import argparse
+import logging
 from collections import Counter
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from vrf_perception.cli.options import DETECTOR_OPTIONS, add_detector_options, a
 from vrf_perception.settings import Settings
 from vrf_perception.survey import Supplied, survey
 from vrf_perception.survey.recording import COURSE, DEFAULT_RATE
+from vrf_perception.survey.verifying import UNVERIFIED
 
 GROUND = ("terrain", "ground_height", "ground_std", "min_depression", "object_threshold")
 BAG = (
@@ -40,6 +42,13 @@ def run(args: argparse.Namespace) -> None:
     supplied = Supplied(
         args.fov, args.pitch, args.heading, args.height, args.takeoff and tuple(args.takeoff), args.rate
     )
-    objects = survey(args.source, args.output, settings, supplied, choose_tiles=args.tiles is None)
+    notes: list[str] = []
+
+    def show(note: str) -> None:
+        notes.append(note)
+        logging.getLogger("vrf_perception").warning(note)
+
+    objects = survey(args.source, args.output, settings, supplied, choose_tiles=args.tiles is None, on_note=show)
+    warning = f"; {UNVERIFIED}" if any(note.startswith(UNVERIFIED) for note in notes) else ""
     counts = ", ".join(f"{name} {count}" for name, count in Counter(objects.classes).most_common())
-    print(f"{len(objects)} objects{f' ({counts})' if counts else ''}: open {args.output / 'map.html'}")
+    print(f"{len(objects)} objects{f' ({counts})' if counts else ''}{warning}: open {args.output / 'map.html'}")

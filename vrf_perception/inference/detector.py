@@ -19,7 +19,7 @@ from vrf_perception.detections import Detections
 from vrf_perception.errors import ConfigError, DataError, InferenceError, VrfError, first_line
 from vrf_perception.inference.backends import LANES
 from vrf_perception.inference.calibration import require_ranges
-from vrf_perception.inference.device_thread import DEVICE_THREAD
+from vrf_perception.inference.device_thread import DEVICE_THREAD, on_device
 from vrf_perception.inference.devices import working_device
 from vrf_perception.inference.layout import FrameLayout, merge, plan
 from vrf_perception.inference.ranking import BackendChoice, BackendFactory, Factory, rank_backends
@@ -28,6 +28,7 @@ from vrf_perception.inference.runtimes import installed
 from vrf_perception.inference.selection import USUAL_SUPPRESSION, select
 from vrf_perception.installing import how_to_install
 from vrf_perception.networks.checkpoint import Checkpoint, find_checkpoint
+from vrf_perception.verification.candidates import CANDIDATE_SCORE
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +49,11 @@ class Detector:
         classes: the names of the classes to keep; None or none means all.
         tiles: how many overlapping tiles span the long side, each at about `resolution`; 1 means no tiling.
         background: never make a frame wait for a build; a slower back end answers until the fast one is ready.
+        verify: take a second look at people, which replaces their scores. Its backbone is fetched on first use.
 
     Attributes:
         max_detections: the most objects that a frame's result holds. It grows with the tiles.
-        stage_ms: the last call's time in `prepare` (resizing or staging), `network` and `select`.
+        stage_ms: the last call's time in `prepare` (resizing or staging), `network`, `select` and any `verify`.
     """
 
     def __init__(
@@ -66,6 +68,7 @@ class Detector:
         classes: Sequence[str] | None = None,
         tiles: int = 1,
         background: bool = False,
+        verify: bool | None = None,
     ) -> None:
         chosen = settings.DetectorSettings(resolution=resolution, precision=precision, backend=backend, tiles=tiles)
         self.resolution, self.tiles = chosen.resolution, chosen.tiles
@@ -81,6 +84,12 @@ class Detector:
             factory, choices = self._open_onnx(Path(weights or "").expanduser(), chosen)
         self.threshold, self.classes = threshold, classes
         self.stage_ms = dict.fromkeys(("prepare", "network", "select"), 0.0)
+        self._verifier = None
+        if settings.ROWS["verify"].parse(verify):
+            from vrf_perception.verification.verifier import Verifier  # it loads SciPy
+
+            self._verifier = Verifier(self.class_names, self.device, functools.partial(on_device, target, frame=True))
+            self.stage_ms["verify"] = 0.0
         self.max_detections, self._cap_reported = chosen.max_detections, False
 
         with _faults():
@@ -113,7 +122,9 @@ class Detector:
     @property
     def description(self) -> str:
         choice, tiled = self._open_runner().choice, f" x {self.tiles} tiles" if self.tiles > 1 else ""
-        return f"{self.model} at {self.resolution} px{tiled}, {choice} on {choice.hardware(torch.device(self.device))}"
+        hardware = choice.hardware(torch.device(self.device))
+        verified = ", people verified" if self._verifier else ""
+        return f"{self.model} at {self.resolution} px{tiled}, {choice} on {hardware}{verified}"
 
     @property
     def threshold(self) -> float:
@@ -169,7 +180,7 @@ class Detector:
         """Frees the model and its device memory, and stops any build."""
         if self._runner is not None:
             self._runner.close()
-        self._runner = None
+        self._runner = self._verifier = None
         if self.device != "cpu":
             DEVICE_THREAD.between_jobs(torch.cuda.empty_cache)
 
@@ -209,14 +220,21 @@ class Detector:
         layout = self._plan(_size_of(frames[0]))
         with self._stage("prepare"):
             pending = self._open_runner().submit(frames, layout, lane)
+            if self._verifier:  # it crops them later, and `stream` may have read the next frame into the same array
+                frames = [frame.copy() for frame in frames]
 
         def finish() -> list[Detections]:
             with self._stage("network"):
                 candidates, views = pending(), len(layout.views)
             with self._stage("select"):
-                seen = [select(canvas, self._threshold, self._suppression) for canvas in candidates]
-                merged = (merge(seen[start : start + views], layout) for start in range(0, len(seen), views))
-                return [self._capped(found) for found in merged]
+                lowest = min(self._threshold, CANDIDATE_SCORE) if self._verifier else self._threshold
+                seen = [select(canvas, lowest, self._suppression) for canvas in candidates]
+                merged = [merge(seen[start : start + views], layout) for start in range(0, len(seen), views)]
+            if self._verifier:
+                with self._stage("verify"):
+                    merged = [self._verifier(*pair, layout.pixels) for pair in zip(frames, merged, strict=True)]
+                    merged = [found[found.confidence >= self._threshold] for found in merged]
+            return [self._capped(found) for found in merged]
 
         return finish
 

@@ -48,6 +48,11 @@ class FrameLayout(NamedTuple):
     views: tuple[View, ...]
     antialias: bool = True
 
+    @property
+    def pixels(self) -> int:
+        """The area of all its canvases."""
+        return len(self.views) * self.canvas[0] * self.canvas[1]
+
     def to_source(self, xyxy: np.ndarray, view: View) -> np.ndarray:
         """A view's boxes in the frame's pixels, clipped to what the view shows. Each axis has its own scale."""
         (height, width), (scaled_height, scaled_width) = self.source, view.scaled

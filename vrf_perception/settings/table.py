@@ -48,6 +48,9 @@ class DetectorSettings(Validated):
         "The lowest score reported. `auto` is the checkpoint's own.", live=True)
     classes: tuple[str, ...] = setting("", several(text),
         "The names of the classes to report. Empty is all.", live=True)
+    verify: bool | None = setting("auto", optional(flag),
+        "Take a second look at people, by which they are told from rocks and shadows. `auto` is true only in "
+        "`vrf survey`. The node verifies `tracks`, and turns tracking on.")
 
     @property
     def max_detections(self) -> int:

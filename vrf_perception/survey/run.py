@@ -18,13 +18,13 @@ from vrf_perception.media.images import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES
 from vrf_perception.media.sources import deferred_errors, with_results
 from vrf_perception.pipeline import Pipeline
 from vrf_perception.settings import MAX_TILED_RESOLUTION, Settings
-from vrf_perception.shared_detector import SharedDetector
 from vrf_perception.survey.mosaic import Mosaic, footprint
 from vrf_perception.survey.page import write_page
 from vrf_perception.survey.photos import Photos
 from vrf_perception.survey.recording import Recording, Supplied
 from vrf_perception.survey.sightings import SightingLog
 from vrf_perception.survey.tables import write_kml, write_objects_csv
+from vrf_perception.survey.verifying import UNVERIFIED, open_detector
 from vrf_perception.survey.video import SubtitledVideo
 
 MAX_OBJECTS = 1_000_000  # a survey has a computer to itself
@@ -42,6 +42,7 @@ def survey(
     supplied: Supplied | None = None,
     choose_tiles: bool = True,
     make_detector: Callable[..., Any] | None = None,
+    on_note: Callable[[str], None] = log.warning,
 ) -> Objects:
     """Writes `folder`, which appears whole or not at all.
 
@@ -49,6 +50,7 @@ def survey(
 
     Args:
         choose_tiles: replace the settings' `tiles` by a number that suits the ground resolution.
+        on_note: is told of each thing that the results leave out.
     """
     settings, problems = settings or Settings(), list[str]()
     with deferred_errors() as on_error, new_folder(folder) as draft:
@@ -64,13 +66,14 @@ def survey(
         draft.mkdir()
         with SightingLog(draft.parent) as sightings:
             objects = ObjectMap(MAX_OBJECTS, on_merge=sightings.merge)
-            detector = SharedDetector(settings, make_detector)
+            detector, unverified = open_detector(settings, make_detector)
             pipeline = Pipeline(settings, detector, objects=objects, photos=not recording.is_video, merge_seconds=0)
             mosaic = Mosaic(recording.viewpoints)
             frames, unplaced = _process(recording, pipeline, sightings, mosaic)
             objects.close_tracks()
             listed = objects.objects(settings.lowest_object_score(detector.info.threshold))
             notes = _notes(recording, settings, unplaced, len(objects) - len(listed), mosaic.tie is not None)
+            notes += [f"{UNVERIFIED}: {unverified}"] if unverified else []
             write_geojson(draft / "objects.geojson", listed)
             write_kml(draft / "objects.kml", listed, source.resolve().name)
             write_objects_csv(draft / "objects.csv", listed)
@@ -79,11 +82,11 @@ def survey(
                 "title": source.resolve().name,
                 "is_video": recording.is_video,
                 "frames": frames,
-                "model": detector.info.description,
+                "model": detector.info.description + (f", {UNVERIFIED}" if unverified else ""),
             }
             write_page(draft / "map.html", listed, sightings, mosaic, facts | {"notes": problems + notes})
         for note in notes:
-            log.warning(note)
+            on_note(note)
     return listed
 
 

@@ -37,7 +37,7 @@ from vrf_perception.ros.node.diagnostics import (
 from vrf_perception.ros.node.parameters import changed_values, declare_parameters
 from vrf_perception.ros.outputs.objects import ObjectsOutput
 from vrf_perception.ros.topics import Topics
-from vrf_perception.settings import ROWS
+from vrf_perception.settings import ROWS, Settings
 from vrf_perception.shared_detector import ModelInfo, SharedDetector
 
 CAMERA_POLL_SECONDS = 0.1  # rclpy has no event for a new publisher, and a camera's frames are lost until it is noticed
@@ -134,7 +134,7 @@ class DetectorNode(LifecycleNode):
         super().destroy_node()
 
     def _configure(self) -> None:
-        settings = self.settings
+        settings = _for_pipelines(self.settings)
         settings.check_together()
         self._topics = [Topics(self, namespace) for namespace in ("", *(settings.cameras or [""]))]
         own_topics, *camera_topics = self._topics
@@ -207,7 +207,7 @@ class DetectorNode(LifecycleNode):
                 if getattr(settings, name) != getattr(self.settings, name) and not ROWS[name].live:
                     raise ConfigError(f"{name} can change only while the node is unconfigured")
             settings.check_together()
-            self._detector.apply(settings, [camera.pipeline for camera in self._cameras])
+            self._detector.apply(_for_pipelines(settings), [camera.pipeline for camera in self._cameras])
             self._announce(self._detector)
         self.settings = settings
 
@@ -261,6 +261,11 @@ def _answer_transition(change_state: Callable[[Any, Any], Any], request: Any, re
         return change_state(request, response)
     except RuntimeError:
         return ChangeState.Response(success=False)
+
+
+def _for_pipelines(settings: Settings) -> Settings:
+    """In the node `verify` works on tracks, so it turns tracking on."""
+    return dataclasses.replace(settings, tracking=True) if settings.verify else settings
 
 
 def _one_line(error: Exception) -> str:

@@ -22,6 +22,7 @@ from vrf_perception.errors import VrfError
 from vrf_perception.installing import how_to_install, major_version, on_system_python
 from vrf_perception.ros import transport
 from vrf_perception.ros.transport import losses, profiles, shared_memory
+from vrf_perception.verification import backbone
 
 MESSAGE_TYPES = {  # one message of each package; LabelInfo also proves that vision_msgs is version 4 or later
     "sensor_msgs": "Image",
@@ -53,6 +54,7 @@ class Finding:
 def report(detector_options: Mapping[str, Any]) -> int:
     """Prints each finding as it is made. Returns 1 if the node would not run, else 0."""
     failed = _show(check_libraries()) or _show(check_inference(detector_options))  # the detector needs the libraries
+    _show(check_backbone())
     return int(_show(check_ros()) or failed)
 
 
@@ -131,6 +133,16 @@ def _check_precision(options: Mapping[str, Any]) -> Iterator[Finding]:
     if options.get("backend", "auto") == "auto" and (detector.device, detector.backend) == ("cpu", "eager"):
         yield Finding("warn", "back end", "plain torch is the slowest on a CPU", how_to_install("openvino", "cpu"))
     detector.close()
+
+
+def check_backbone() -> Iterator[Finding]:
+    """Whether `verify` would work without a network. It fetches nothing."""
+    try:
+        backbone.read_backbone(download=False)
+    except backbone.NoBackboneError as error:
+        yield Finding("warn", "verify", "people cannot be verified without a network", str(error))
+    else:
+        yield Finding("ok", "verify", f"{backbone.REPOSITORY} is here, and needs no network")
 
 
 def check_ros() -> Iterator[Finding]:
