@@ -26,7 +26,8 @@ def history(folder):
 
 
 @pytest.mark.parametrize(("model", "batch", "epochs"), [("mfa_yolo_n", 4, 8), ("vrf_detr", 2, 8)])
-def test_a_new_two_class_task_is_learnt_and_the_node_flies_the_result(task, tmp_path, model, batch, epochs):
+def test_a_new_two_class_task_is_learnt_and_the_node_flies_the_result(tmp_path_factory, tmp_path, model, batch, epochs):
+    task = write_task(tmp_path_factory.mktemp("task"), val=20)
     brief = {"resolution": 160, "zoom": (0.85, 1.15), "denoising_pairs": 10, "validations": 2}
     outcome = train(task, Recipe(model, batch=batch, epochs=epochs, **brief), tmp_path, CPU)
     checkpoint = Checkpoint.load(outcome.weights)
@@ -163,7 +164,7 @@ def test_running_out_of_memory_is_one_line_and_a_smaller_run_takes_the_folder(ta
 
 def test_a_moved_result_is_written_again_or_named_and_new_images_make_a_new_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    data, recipe = write_task(tmp_path / "data", train=2, val=1), tiny_recipe(epochs=1, val="auto")
+    data, recipe = write_task(tmp_path / "data", train=2, val=20), tiny_recipe(epochs=1, val="auto")
     result = train(data, recipe, machine=CPU).weights
     moved = result.rename("moved.safetensors")
     assert Checkpoint.load(train(data, recipe, machine=CPU).weights).digest() == Checkpoint.load(moved).digest()

@@ -36,7 +36,7 @@ MACHINE_OPTIONS: dict[str, dict[str, Any]] = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Repeat a command to continue its run. Prints the path of the result, for weights:= or --weights."
-    parser.add_argument("data", metavar="DATA", help="a VisDrone, UAVDT, COCO or YOLO data set")
+    parser.add_argument("data", metavar="DATA", nargs="+", help="VisDrone, UAVDT, COCO or YOLO data sets, to be mixed")
     parser.add_argument("--split", help="the split to train on (default: train)")
     parser.add_argument("--out", metavar="FOLDER", help="the run's folder (default: one under runs/)")
     recipe, machine = parser.add_argument_group("recipe"), parser.add_argument_group("machine")

@@ -33,6 +33,7 @@ class Recipe(Validated):
     dilations: tuple[int, ...] | None = setting(None, several(whole(1, 32), 3))
     offset_limit: float | None = setting(None, number(1, 1024))
     freeze: tuple[str, ...] = setting((), several(text))
+    blend: float | None = setting(None, number(0.01, 1))
     # The budget
     epochs: float | None = setting(None, number(0.001, 100_000))
     minutes: float | None = setting(None, number(0.001, 1_000_000))

@@ -13,6 +13,7 @@ from vrf_perception.errors import ConfigError, DataError
 from vrf_perception.evaluation.classes import ClassMap, Criteria
 from vrf_perception.inference.devices import choose_device
 from vrf_perception.networks.checkpoint import Checkpoint
+from vrf_perception.training.blend import blended, choose_blend
 from vrf_perception.training.distillation import Teacher, find_teacher
 from vrf_perception.training.image_cache import ImageCache, slots_within, stored_sizes
 from vrf_perception.training.machine import Machine
@@ -22,23 +23,24 @@ from vrf_perception.training.optimizer import Optimizer
 from vrf_perception.training.processes import Processes
 from vrf_perception.training.recipe import Recipe
 from vrf_perception.training.run_folder import Progress, RunFolder, default_folder, saved_runs
-from vrf_perception.training.splits import fingerprint, image_digest, read_splits, with_classes
+from vrf_perception.training.splits import DataPaths, fingerprint, image_digest, read_splits, with_classes
 from vrf_perception.training.start import starting_point
 from vrf_perception.training.step import Step
+from vrf_perception.training.validation import FEWEST_IMAGES
 
 
 class Run(contextlib.ExitStack):
     """A context manager, which holds the folder's lock and the process group.
 
     Args:
-        data: a data set in any layout that the readers know.
+        data: a data set in any layout that the readers know, or several.
         out: the run's folder; None means one under runs/ that is named after the run.
         split: the split to train on, if not train.
     """
 
     def __init__(
         self,
-        data: str | Path,
+        data: DataPaths,
         recipe: Recipe,
         out: str | Path | None = None,
         machine: Machine | None = None,
@@ -64,6 +66,11 @@ class Run(contextlib.ExitStack):
         return self.progress.step / math.ceil((self.recipe.epochs or 0) * len(self.train) / self.canvases_a_step)
 
     @property
+    def is_scored(self) -> bool:
+        """Whether there are enough validation images for a score to mean something."""
+        return self.val is not None and len(self.val) >= FEWEST_IMAGES
+
+    @property
     def canvases_a_step(self) -> int:
         return self.recipe.batch * self.processes.count
 
@@ -73,7 +80,7 @@ class Run(contextlib.ExitStack):
         return f"{self.processes.count} x {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'CPU'}"
 
     def checkpoint(self) -> Checkpoint:
-        """The network as it stands, with the latest threshold and how it was trained."""
+        """The result as it stands, with the latest threshold and how it was trained."""
         progress = self.progress
         latest = progress.scores[-1] if progress.scores else {}
         training = {
@@ -86,11 +93,12 @@ class Run(contextlib.ExitStack):
             "minutes": round(progress.seconds / 60, 2),
             "share_of_budget": round(self.done, 3),
         }
-        if self.val and latest:
+        if self.val and "AP" in latest:
             training["validation"] = {"data": self.val.name, "metric": "ultralytics"} | latest
         tensors = {name: tensor.to("cpu", copy=True) for name, tensor in self.start.network.state_dict().items()}
         threshold = latest.get("threshold", self.start.threshold)
-        return Checkpoint(self.start.architecture, self.train.class_names, threshold, tensors, training)
+        trained = Checkpoint(self.start.architecture, self.train.class_names, threshold, tensors, training)
+        return blended(self.start.source, trained, self.blend) if self.start.source and self.blend < 1 else trained
 
     def _keep_saved_classes(self, out: str | Path | None) -> None:
         """A run goes on with the classes that it began with. In 0.1.0 they included Roboflow's parent category.
@@ -119,6 +127,7 @@ class Run(contextlib.ExitStack):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(recipe.seed)
             self.start = starting_point(recipe, self.train.class_names)
+            self.blend = choose_blend(recipe.blend, self.start, len(self.train))
             teacher = Teacher(teacher_weights, recipe.teacher_zoom, device) if teacher_weights else None
             objective = Objective(
                 self.start.network, len(self.train.class_names), recipe, machine.dtype(device), teacher

@@ -50,6 +50,8 @@ def default_folder(model: str, identity: dict[str, Any]) -> Path:
     """The same command on the same images leads to the same folder, and any other to another."""
 
     def named_after(values: dict[str, Any]) -> Path:
+        if values.get("blend") is None:  # runs from before this setting keep their folders
+            values = {name: value for name, value in values.items() if name != "blend"}
         return Path("runs", f"{model}-{hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]}")
 
     folder = named_after({name: value for name, value in identity.items() if name != "images"})
@@ -165,8 +167,8 @@ def _draw(path: Path, progress: Progress) -> None:
         "loss": (progress.losses, [name for name in progress.losses[0] if name not in NOT_LOSSES]),
         "learning rate": (progress.losses, ["rate"]),
     }
-    if any("AP" in row for row in progress.scores):
-        panels["validation, % (Ultralytics 8.0 metric)"] = (progress.scores, ["AP", "AP50"])
+    if validations := [row for row in progress.scores if "AP" in row]:
+        panels["validation, % (Ultralytics 8.0 metric)"] = (validations, ["AP", "AP50"])
     figure = Figure((4.5 * len(panels), 3.6), layout="tight")
     for number, (title, (rows, names)) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(1, len(panels), number, title=title, xlabel="step")

@@ -2,22 +2,41 @@
 
 import hashlib
 import zlib
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from vrf_perception.class_names import find_classes
 from vrf_perception.datasets.layouts import find_splits, read_dataset
-from vrf_perception.datasets.records import Dataset
+from vrf_perception.datasets.records import Dataset, Record
 from vrf_perception.errors import DataError
 
 HOLDOUT_SHARE = 0.1  # of the training images
 HOLDOUT_RUNS = 5  # blocks of consecutive files
 
+DataPaths = str | Path | Sequence[str | Path]
 
-def read_splits(path: str | Path, split: str | None, val: str, most: int) -> tuple[Dataset, Dataset | None]:
+
+def read_splits(data: DataPaths, split: str | None, val: str, most: int) -> tuple[Dataset, Dataset | None]:
     """The training images and at most `most` for validation. `val` is "auto", "holdout", "none" or a path."""
+    paths = [data] if isinstance(data, str | Path) else data
+    parts = [_read_one(path, split, val, most) for path in paths]
+    if len(parts) == 1:
+        return parts[0]
+    train = joined([train for train, _ in parts])
+    validations = [validation for _, validation in parts if validation]
+    if not validations:
+        return train, None
+    validation = joined(validations)
+    each_once = list({record.path: record for record in validation}.values())
+    _require_apart(train, validation)
+    return train, thinned(replace(validation, records=each_once), most)
+
+
+def _read_one(path: str | Path, split: str | None, val: str, most: int) -> tuple[Dataset, Dataset | None]:
     splits = find_splits(path)
     split = split or next((name for name in ("train", "all") if name in splits), None)
     if split is None:
@@ -29,9 +48,25 @@ def read_splits(path: str | Path, split: str | None, val: str, most: int) -> tup
     if source == "holdout" or (source == "auto" and ("val" not in splits or split == "val")):
         return hold_out(train, most)
     validation = _with_objects(splits["val"](), path) if source == "auto" else _with_objects(read_dataset(val), val)
+    _require_apart(train, validation)
+    return train, thinned(validation, most)
+
+
+def _require_apart(train: Dataset, validation: Dataset) -> None:
     if seen := {record.path for record in train} & {record.path for record in validation}:
         raise DataError(f"{len(seen)} validation images are training images too: use --val holdout or --val none")
-    return train, thinned(validation, most)
+
+
+def joined(datasets: Sequence[Dataset]) -> Dataset:
+    """All the images as one data set, with every class of any. A class keeps the first of its spellings."""
+    names: tuple[str, ...] = ()
+    records: list[Record] = []
+    for dataset in datasets:
+        rows = find_classes(dataset.class_names, names)
+        names += tuple(name for name, row in zip(dataset.class_names, rows, strict=True) if row < 0)
+        records += _relabelled(dataset, names).records
+    title = " and ".join(dict.fromkeys(dataset.name for dataset in datasets))
+    return Dataset(title, datasets[0].format, names, records)
 
 
 def hold_out(dataset: Dataset, most: int) -> tuple[Dataset, Dataset]:
@@ -59,7 +94,11 @@ def with_classes(dataset: Dataset, class_names: tuple[str, ...]) -> Dataset:
     """The data set relabelled for a longer list of classes. It stays as it is if the list lacks one of its own."""
     if not set(dataset.class_names) < set(class_names):
         return dataset
-    index = np.array([class_names.index(name) for name in dataset.class_names])
+    return _relabelled(dataset, class_names)
+
+
+def _relabelled(dataset: Dataset, class_names: tuple[str, ...]) -> Dataset:
+    index = np.array(find_classes(dataset.class_names, class_names))
 
     def moved(classes: np.ndarray) -> np.ndarray:
         return np.where(classes < 0, classes, index[classes.clip(0)])  # below 0 are kinds of ignored region

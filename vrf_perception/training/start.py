@@ -22,13 +22,14 @@ NORM_MOMENTUM = 0.05  # statistics of a new camera or scene settle within a shor
 
 @dataclass(frozen=True)
 class Start:
-    """`origin` describes the checkpoint, and is None for random weights."""
+    """`source` is the checkpoint and `origin` describes it. Both are None for random weights."""
 
     architecture: Architecture
     network: nn.Module
     threshold: float = UNCALIBRATED_THRESHOLD
     origin: dict[str, Any] | None = None
     new_classes: tuple[str, ...] = ()
+    source: Checkpoint | None = None
 
 
 def starting_point(recipe: Recipe, class_names: Sequence[str]) -> Start:
@@ -44,7 +45,7 @@ def starting_point(recipe: Recipe, class_names: Sequence[str]) -> Start:
         new = tuple(name for row, name in enumerate(class_names) if row not in rows)
         architecture = _switched(checkpoint.architecture, recipe, bound=bool(new))
         network = _adapted(checkpoint, architecture, len(class_names), rows)
-        start = Start(architecture, network, checkpoint.threshold, origin, new)
+        start = Start(architecture, network, checkpoint.threshold, origin, new, checkpoint)
     for module in start.network.train().modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = NORM_MOMENTUM

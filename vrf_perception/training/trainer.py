@@ -14,20 +14,23 @@ import torch
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from vrf_perception.datasets.records import Dataset
 from vrf_perception.errors import ConfigError, VrfError, out_of_memory_as_error
 from vrf_perception.inference.calibration import calibrate, evenly_spread
 from vrf_perception.media.images import read_image
 from vrf_perception.networks.checkpoint import Checkpoint
+from vrf_perception.training.comparison import before_and_after
 from vrf_perception.training.machine import Machine, tensor_float_32
 from vrf_perception.training.recipe import Recipe
 from vrf_perception.training.run import Run
 from vrf_perception.training.run_folder import write_curves
-from vrf_perception.training.splits import thinned
-from vrf_perception.training.validation import validate
+from vrf_perception.training.splits import DataPaths, joined, thinned
+from vrf_perception.training.validation import FEWEST_IMAGES, validate
 
 STEPS_QUEUED = 16  # steps sent to a GPU before the host waits for their losses
 HISTORY_ROWS = 200  # rows of history.csv in a whole run
 THRESHOLD_IMAGES = 32  # training images on which the threshold is set if validation is off
+COMPARISON_IMAGES = 100  # the most on which the result is compared with the starting checkpoint
 BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 log = logging.getLogger("vrf_perception")
@@ -47,7 +50,7 @@ class Outcome(NamedTuple):
 
 @out_of_memory_as_error("lower --batch, --memory or --resolution")
 def train(
-    data: str | Path,
+    data: DataPaths,
     recipe: Recipe,
     out: str | Path | None = None,
     machine: Machine | None = None,
@@ -69,14 +72,15 @@ class Trainer:
 
     def train(self) -> Outcome:
         run, stop = self.run, False
-        if run.done < 1:
+        was_finished = run.done >= 1
+        if not was_finished:
             self._prepare()
         bar = tqdm(None, "training", 1.0, initial=run.done, bar_format=BAR, disable=None if run.folder else True)
         with bar, logging_redirect_tqdm(), self._stopping_on_signals():
             while run.done < 1 and not stop:
                 stop = self._take_steps(bar)
                 scores = self.progress.scores
-                rounds = run.recipe.validations if run.val else 1
+                rounds = run.recipe.validations if run.is_scored else 1
                 if run.folder and int(run.done * rounds) > int((scores[-1]["done"] if scores else 0) * rounds):
                     self._save(validating=True)
                 elif stop or time.monotonic() - self._saved_at >= 60 * run.machine.save_every:
@@ -86,6 +90,8 @@ class Trainer:
             self._write_again(weights)
         if run.folder and run.done >= 1:
             self._calibrate(weights)
+            if not was_finished:
+                self._compare(weights)
         return Outcome(weights, run.done >= 1, self._interrupted and run.done < 1)
 
     def _calibrate(self, weights: Path) -> None:
@@ -97,10 +103,22 @@ class Trainer:
             pictures = (read_image(str(record.path)) for record in records)
             calibrate(checkpoint, pictures, [run.recipe.resolution], run.processes.device).save(weights)
 
+    def _compare(self, weights: Path) -> None:
+        """Shows what became of each class. Too few validation images are joined by the training images."""
+        run = self.run
+        if run.start.source is None:
+            return
+        parts = [run.val] if run.is_scored else [run.train, run.val]
+        dataset = thinned(joined([part for part in parts if part]), COMPARISON_IMAGES)
+        result, device = Checkpoint.load(weights), str(run.processes.device)
+        with tensor_float_32(run.processes.device, enabled=False):
+            table = before_and_after(run.start.source, result, dataset, run.recipe.resolution, device)
+        kind = "validation images" if run.is_scored else "of the run's own images, which flatter the result"
+        log.info("before -> after, on %d %s:\n%s", len(dataset), kind, table)
+
     def _write_again(self, weights: Path) -> None:
         """For a result that the user has moved away. The saved state can give back only the last step's weights."""
-        best = max(self.progress.scores, key=lambda row: (row.get("AP", 0), row["step"]))
-        if best["step"] != self.progress.step:
+        if self._best()["step"] != self.progress.step:
             raise ConfigError(
                 f"the run is finished, but its result {weights} has been moved or deleted: "
                 f"put it back, or remove {self.run.path} to train again"
@@ -125,6 +143,10 @@ class Trainer:
             )
             if run.start.new_classes:
                 log.info("new classes: %s", ", ".join(run.start.new_classes))
+            if run.blend < 1:
+                log.info("the result takes %g of the change, and keeps the starting classes and threshold", run.blend)
+            if run.val and not run.is_scored:
+                validation += f", too few for a score, which needs {FEWEST_IMAGES}"
             log.info("%d images of %s, %s; validation: %s", len(run.train), run.train.name, kept, validation)
             log.info(
                 "%s %s at step %d", "continuing" if self.progress.step else "starting", run.path, self.progress.step
@@ -179,17 +201,31 @@ class Trainer:
         log.info("%3.0f%%: saved at %s", 100 * run.done, self._status)
 
     def _validate(self) -> None:
-        """Without validation images, only the threshold is set, on some of the training images."""
+        """Where the run is not scored, only the threshold is set, on training images, if there are enough."""
         run, scores = self.run, self.progress.scores
-        dataset = run.val or thinned(run.train, THRESHOLD_IMAGES)
+        row = {"step": self.progress.step, "done": run.done}
+        if run.val and run.is_scored:
+            row |= self._score(run.val)
+        elif run.blend == 1 and len(run.train) >= FEWEST_IMAGES:
+            row["threshold"] = self._score(thinned(run.train, THRESHOLD_IMAGES))["threshold"]
+        if run.blend < 1:  # the classes that were not trained need the threshold that they had
+            row["threshold"] = run.start.threshold
+        scores.append(row)
+        if run.is_scored:
+            figures = row["AP"], row["AP50"], row["threshold"]
+            log.info("%3.0f%%: AP %.1f, AP50 %.1f, threshold %.2f", 100 * run.done, *figures)
+        if run.val and row is self._best():
+            run.checkpoint().save(run.path / "best.safetensors")
+
+    def _score(self, dataset: Dataset) -> dict[str, float]:
+        run = self.run
         with tensor_float_32(run.processes.device, enabled=False):
-            score = validate(run.checkpoint(), dataset, run.recipe.resolution, str(run.processes.device))
-        kept = score if run.val else {"threshold": score["threshold"]}
-        scores.append({"step": self.progress.step, "done": run.done} | kept)
-        if run.val:
-            log.info("%3.0f%%: AP %.1f, AP50 %.1f, threshold %.2f", 100 * run.done, *score.values())
-            if score["AP"] >= max(row["AP"] for row in scores):
-                run.checkpoint().save(run.path / "best.safetensors")
+            return validate(run.checkpoint(), dataset, run.recipe.resolution, str(run.processes.device))
+
+    def _best(self) -> dict[str, float]:
+        """The row of scores with the highest AP, or the latest where the run is not scored."""
+        scored = self.run.is_scored
+        return max(self.progress.scores, key=lambda row: (row.get("AP", 0) if scored else 0, row["step"]))
 
     def _diverged(self, what: str) -> DivergedError:
         kept = f"{self.run.path / 'last.safetensors'} is from step {self._saved_step}"
