@@ -4,7 +4,7 @@
     detector    detect 1 | detect 2                    | detect 3
     finisher             | finish 1     |              | finish 2     |
 
-A frame is chosen as late as it can be: its decoding should end just as the network becomes free. So it is as new as
+The next frame is the last to arrive that can be decoded by the time that the network is free. So it is as new as
 if the steps took turns, and skipped frames are not decoded. If the network is late, a newer frame takes its place.
 A network that runs on every core of a CPU would only be slowed by work beside it, so there the steps do take turns.
 """
@@ -37,6 +37,8 @@ class _Camera:
     chosen_until: float = math.inf  # after this time, a newer frame could have been decoded in its place
     served_at: float = -math.inf
     decode_seconds: float = 0.0  # of its latest frame
+    received: float = -math.inf  # when that arrived
+    next_expected: float = math.inf  # when the next should, by the latest interval
 
     def choose(self) -> None:
         if self.newest is not None:
@@ -105,7 +107,8 @@ class Scheduler:
             if not self.active:
                 return camera.drop(frame)
             camera.drop(camera.newest)
-            camera.newest = frame
+            camera.next_expected = 2 * frame.received - camera.received
+            camera.newest, camera.received = frame, frame.received
             if self._is_idle:
                 camera.choose()
                 self._is_idle = False
@@ -159,15 +162,15 @@ class Scheduler:
                     frame.to_bgr()
 
     def _frames_to_decode(self) -> list[Frame]:
-        """Waits until it is time to choose the next frames."""
+        """Waits until no newer frames could be decoded by the time that the network is free."""
         with self._lock:
             while not self._closing:
                 cameras = [camera for camera in self._next_cameras() if camera.chosen is None]
                 seconds, now = sum(camera.decode_seconds for camera in cameras), time.monotonic()
                 if seconds < LEAST_DECODE_SECONDS or self._free_at == math.inf:
                     self._for_decoder.wait()
-                elif now + seconds < self._free_at:
-                    self._for_decoder.wait(self._free_at - now - seconds)
+                elif max(now, min(camera.next_expected for camera in cameras)) < (due := self._free_at - seconds):
+                    self._for_decoder.wait(due - now)  # a newer frame should come in time
                 else:
                     for camera in cameras:
                         camera.choose()
