@@ -47,7 +47,7 @@ def test_a_streams_delay_is_measured_and_until_then_the_covariances_allow_for_it
         assert sigmas(positions, targets.position_covariances).max() < 4, frame.stamp
         assert sigmas(velocities, targets.velocity_covariances).max() < 4, frame.stamp
     assert len(placed) == len(frames) and placed[-1][0].stamp_offset == pytest.approx(-delay, abs=0.04)
-    assert np.median(np.linalg.norm(positions, axis=1)) < 0.4
+    assert np.median(np.linalg.norm(positions, axis=1)) < 0.6  # an offset within 20 ms is not corrected further
 
 
 @pytest.mark.parametrize(("delay", "values"), [(0.4, {}), (0.1, {"source": STREAM, "stamp_offset": -0.4})])
