@@ -88,7 +88,7 @@ class Listener:
         """A `Scheduler` has left out a frame, for a newer one or for a pause."""
 
     def step(self, name: str) -> contextlib.AbstractContextManager[Any]:
-        """Surrounds "tracking" and "geolocation". If it swallows an exception, the steps that still can go on."""
+        """Surrounds "tracking" and "geolocation". It may swallow an exception, which then costs only that step."""
         return contextlib.nullcontext()
 
 
@@ -105,8 +105,8 @@ class Pipeline:
         objects: a map that is shared with other cameras. By default, the pipeline has its own.
         photos: frames are seconds apart, so each one's detections are located as they are, without tracking.
         rig: gives the viewpoint of each frame that comes without one. Its vehicle then follows the pipeline's settings.
-        merge_seconds: a video's frame is not merged into `objects` if the next should come this soon after the last one
-            that was. With 0, every frame is merged.
+        merge_seconds: the longest gap between a video's frames that are merged into `objects`. Frames are left out
+            as far as that allows. With 0, every frame is merged.
 
     Attributes:
         settings: `detector.apply` replaces them.

@@ -123,7 +123,7 @@ class Delay:
         self._path = PosePath()
         self._picture: Pyramid | None = None  # the latest that was compared
         self._steps: list[_Step] = []
-        self._previous = -math.inf  # its stamp
+        self._previous = -math.inf  # the stamp of `_picture`
 
     @property
     def std(self) -> float:
@@ -134,7 +134,8 @@ class Delay:
         """Takes each frame. `picture` is None if its stamp is in doubt."""
         if picture is None and self.std < NEGLIGIBLE:
             return
-        if self.std >= NEGLIGIBLE or abs(stamp - self._path.until) > -OFFSETS[0]:  # else only a window reads the path
+        # While the offset is in doubt, every frame reads the path. Otherwise it need only keep up with the windows.
+        if self.std >= NEGLIGIBLE or abs(stamp - self._path.until) > -OFFSETS[0]:
             self._path.extend(stamp, pose_at)
         seconds = stamp - self._previous
         if picture is None or picture.size != (camera.width, camera.height) or 0 <= seconds < LEAST_STEP:

@@ -37,8 +37,8 @@ class _Camera:
     chosen_until: float = math.inf  # after this time, a newer frame could have been decoded in its place
     served_at: float = -math.inf
     decode_seconds: float = 0.0  # of its latest frame
-    received: float = -math.inf  # when that arrived
-    next_expected: float = math.inf  # when the next should, by the latest interval
+    received: float = -math.inf  # when its latest frame arrived
+    next_expected: float = math.inf  # when its next frame should arrive, at the latest interval
 
     def choose(self) -> None:
         if self.newest is not None:

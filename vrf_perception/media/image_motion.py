@@ -31,9 +31,8 @@ class Motion(NamedTuple):
 
     @property
     def ends(self) -> np.ndarray:
-        return (
-            cv2.perspectiveTransform(self.starts.view(float).reshape(1, -1, 2), self.homography).view(complex).ravel()
-        )
+        pairs = self.starts.view(float).reshape(1, -1, 2)
+        return cv2.perspectiveTransform(pairs, self.homography).view(complex).ravel()
 
     def then(self, later: Motion) -> Motion:
         return Motion(later.homography @ self.homography, self.starts, self.variance + later.variance)
@@ -45,9 +44,8 @@ def measure_motion(before: np.ndarray, after: np.ndarray, scale: int) -> Motion 
         return None
     if before.shape != after.shape:
         before = cv2.resize(before, after.shape[::-1], interpolation=cv2.INTER_AREA)
-    halved = cv2.pyrDown(
-        before
-    )  # corners are found four times as fast there, and a window holds one that is a pixel off
+    # Corners are found faster at half the size, and the flow's window still covers one that is a pixel off.
+    halved = cv2.pyrDown(before)
     if (corners := cv2.goodFeaturesToTrack(halved, CORNERS, 0.01, SPACING * max(halved.shape))) is None:
         return None
     starts = 2 * corners
@@ -61,6 +59,5 @@ def measure_motion(before: np.ndarray, after: np.ndarray, scale: int) -> Motion 
     homography, agreeing = cv2.findHomography(starts, ends, cv2.USAC_FAST, TOLERANCE * scale, maxIters=200)
     if homography is None or np.count_nonzero(agreeing) < max(LEAST_AGREEING, len(starts) / 3):
         return None
-    return Motion(
-        homography, starts[agreeing.ravel() == 1].astype(float).view(complex).ravel(), (FLOW_NOISE * scale) ** 2
-    )
+    corners = starts[agreeing.ravel() == 1].astype(float).view(complex).ravel()
+    return Motion(homography, corners, (FLOW_NOISE * scale) ** 2)

@@ -61,7 +61,7 @@ class Pyramid:
         Where the steps from that frame to this one have been measured already, they are joined, and no pixel is read.
         """
         with self._lock:
-            coarse = self.level(self._coarse)  # also without an earlier frame, since this one is the next's
+            coarse = self.level(self._coarse)  # made now in any case, since the next frame is compared with it
             if earlier is None:
                 return None
             keys = [key for key, _ in self._steps]

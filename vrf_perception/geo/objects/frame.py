@@ -6,7 +6,7 @@ import numpy as np
 import pymap3d
 
 from vrf_perception.geo.geodesy import Anchor
-from vrf_perception.geo.pose import Pose
+from vrf_perception.geo.pose import Pose, turn_about_z
 
 BRIDGE_SECONDS = 2.0  # the longest time between two frames over which the vehicle's motion can be predicted
 LEAST_SPREAD = 5.0  # m: tracks that are closer together than this do not show a change of heading
@@ -88,7 +88,7 @@ class MapFrame:
         old, new = previous.positions[before, :2] @ (1, 1j), now.positions[after, :2] @ (1, 1j)
         if len(old) > 1 and old.std() > LEAST_SPREAD:
             heading = np.angle(np.vdot(new - new.mean(), old - old.mean()))
-        rotation = Pose.from_angles((0, 0, 0), yaw=np.degrees(heading)).rotation
+        rotation = turn_about_z(heading)
         position = expected - rotation @ now.pose.position
         if len(old):
             position[:2] = np.median(previous.positions[before] - now.positions[after] @ rotation.T, 0)[:2]

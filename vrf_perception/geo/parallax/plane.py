@@ -191,9 +191,8 @@ def _solve(
         nearness = (rays[..., :2] @ states[:, 1:3, None] - rays[..., 2:]) / clearance(states)[:, None, None]
         seen = rays + nearness * (first + states[:, 3:6] - second - states[:, 9:12])[:, None]
         seen = seen @ Rotation.from_rotvec(states[:, 12:]).as_matrix()
-        return (seen / np.sqrt(np.einsum("sni,sni->sn", seen, seen))[..., None] - after).reshape(
-            len(states), -1
-        ) / noise
+        lengths = np.sqrt(np.einsum("sni,sni->sn", seen, seen))[..., None]
+        return (seen / lengths - after).reshape(len(states), -1) / noise
 
     state, weight = mean.copy(), np.linalg.inv(covariance)
     for _ in range(ITERATIONS):

@@ -9,7 +9,7 @@ from std_msgs.msg import Header
 
 from vrf_perception.media.frame import Frame
 from vrf_perception.media.streams import Stream, check_readable
-from vrf_perception.ros.messages import byte_array, make_header
+from vrf_perception.ros.messages import compressed_message, make_header
 from vrf_perception.ros.topics import Topics
 from vrf_perception.settings import Settings
 from vrf_perception.settings.sources import redact
@@ -49,7 +49,7 @@ class StreamInput:
         if self._compressed.get_subscription_count():
             jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1]
             description = "bgr8; jpeg compressed bgr8"  # as image_transport writes it
-            self._compressed.publish(CompressedImage(header=header, format=description, data=byte_array(jpeg)))
+            self._compressed.publish(compressed_message(jpeg, description, header))
 
     def describe(self) -> str:
         return redact(self._source) + (f" ({self._stream.format})" if self._stream and self._stream.format else "")
